@@ -1,0 +1,37 @@
+"""Find the stage of a GPU kernel where the data first goes wrong. docs/python.md describes these names."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gpudbg.capture.file import open_capture as open_capture
+    from gpudbg.capture.model import Capture as Capture
+    from gpudbg.diff import assert_close as assert_close
+    from gpudbg.errors import GpudbgError as GpudbgError
+    from gpudbg.errors import InputError as InputError
+    from gpudbg.errors import ToolError as ToolError
+    from gpudbg.investigate.api import check as check
+    from gpudbg.verdict import Verdict as Verdict
+
+__version__ = "0.1.0"
+
+# Loaded on first use, so that `gpudbg --help` does not wait for NumPy.
+_HOMES = {
+    "Capture": "gpudbg.capture.model",
+    "GpudbgError": "gpudbg.errors",
+    "InputError": "gpudbg.errors",
+    "ToolError": "gpudbg.errors",
+    "Verdict": "gpudbg.verdict",
+    "assert_close": "gpudbg.diff",
+    "check": "gpudbg.investigate.api",
+    "open_capture": "gpudbg.capture.file",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gpudbg' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

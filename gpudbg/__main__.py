@@ -1,0 +1,3 @@
+from gpudbg.cli import main
+
+main()

@@ -1,0 +1,145 @@
+"""What a capture holds. Collectors fill in the readings, and the judge adds a finding to each."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gpudbg.dtypes import Array, Mask
+from gpudbg.geometry import Dim3, Space
+from gpudbg.verdict import Fault, Pattern, Status, Verdict
+
+Method = Literal["none", "breakpoints", "taps"]
+Purpose = Literal["output", "stages", "repeat", "poison", "index"]
+"""Why a run was made.
+
+output  the optimised build with nothing watched: what the user's own run gives
+stages  the run that watches the stages
+repeat  `output` again, to see whether the result varies (in the opposite thread order when `reverse` is set)
+poison  outputs and shared memory filled with `POISON` bytes first, to show what nothing writes
+index   the inputs replaced by index codes, to show where values come from
+"""
+
+POISON = 0xFF
+"""All ones is a NaN in nearly every floating-point type, with a payload that no arithmetic gives."""
+
+
+@dataclass
+class Finding:
+    """The judgement of one reading. Its arrays have the reading's shape."""
+
+    status: Status
+    expected: Array | None = None
+    judged: Mask | None = None
+    """The cells that `where` and `when` leave to judge; None for all."""
+    wrong: Mask | None = None
+    """None when no cell is wrong."""
+    tolerance: str | None = None
+    patterns: tuple[Pattern, ...] = ()
+    doubts: tuple[str, ...] = ()
+    """Why a pass here proves little."""
+    remarks: tuple[str, ...] = ()
+    logical_shape: tuple[int, ...] | None = None
+    logical_index: Array | None = None
+    """With a layout: each stored cell's row-major index in the logical tile, or -1 for padding."""
+    source: str | None = None
+    """The tensor or earlier buffer that this one is a copy of."""
+    source_index: Array | None = None
+    """Each cell's row-major index in `source`, or -1 where it is unknown."""
+    formula: str | None = None
+    """The inferred index map, as text."""
+
+
+@dataclass
+class Reading:
+    """One buffer or tensor at one moment, in its stored order. Per-thread values are `(threads, values)`."""
+
+    values: Array
+    space: Space
+    valid: Mask | None = None
+    """False where nothing was read, so `values` means nothing there; None when all was read."""
+    reason: str | None = None
+    """Why some values of threads that did arrive were not read."""
+    last: Array | None = None
+    """For one array a block: what it held at the last arrival, when that differs from the first."""
+    finding: Finding | None = None
+
+
+@dataclass
+class Visit:
+    """One block's pass through one stage: each thread at its `iteration`-th arrival there."""
+
+    stage: str
+    block: Dim3
+    iteration: int
+    order: int
+    """Sorts the visits of one block into the sequence in which they began."""
+    arrived: Mask
+    """One flag a thread. A thread that branched round the stage or returned early has no values."""
+    buffers: dict[str, Reading] = field(default_factory=dict)
+    vars: dict[str, Reading] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: str
+    """The full name, with template arguments."""
+    number: int
+    grid: Dim3
+    block: Dim3
+    wave_size: int
+    scalars: dict[str, int | float]
+
+
+@dataclass
+class Run:
+    """One execution of the program. It is judged against its own `at_launch` tensors and no others."""
+
+    purpose: Purpose
+    method: Method
+    optimised: bool
+    reverse: bool = False
+    device: str = ""
+    hashes: dict[str, str] = field(default_factory=dict)
+    """SHA-256 of `binary`, each `source:PATH` and each `tensor:NAME` at launch."""
+    launch: Launch | None = None
+    at_launch: dict[str, Reading] = field(default_factory=dict)
+    at_exit: dict[str, Reading] = field(default_factory=dict)
+    """Empty when the kernel did not end. A tensor that did not change shares its array with `at_launch`."""
+    stages: tuple[str, ...] = ()
+    """The stages that were watched."""
+    blocks: tuple[Dim3, ...] = ()
+    iterations: tuple[int, int] | None = None
+    """The first and last iteration that were watched; None for all."""
+    visits: list[Visit] = field(default_factory=list)
+    fault: Fault | None = None
+    cut_short: str | None = None
+    """Why the run was ended before the kernel was (time, Ctrl-C, a dead debugger), with what to do."""
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Place:
+    file: str
+    line: int
+
+
+@dataclass
+class Capture:
+    kernel: str
+    backend: str
+    on_gpu: bool
+    backend_was_automatic: bool = False
+    recipe_name: str = ""
+    recipe_text: str = ""
+    """Kept to show and to save. Never evaluated when a capture is opened."""
+    params: dict[str, int | float | str] = field(default_factory=dict)
+    places: dict[str, Place] = field(default_factory=dict)
+    """Each stage's place in recipe order, with the kernel's first and last line as `launch` and `exit`."""
+    sources: dict[str, str] = field(default_factory=dict)
+    """The text of each file in `places`."""
+    runs: list[Run] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    """What the investigation knows that stands in the way of `clean`, each with what to do."""
+    remarks: list[str] = field(default_factory=list)
+    verdict: Verdict | None = None

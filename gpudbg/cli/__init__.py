@@ -1,0 +1,74 @@
+"""The command line. Each command is the `command` of the module with its name, loaded when it is needed."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from gpudbg import __version__
+from gpudbg.cli import failures
+
+_COMMANDS = {
+    "check": "Find the first stage of a kernel where the data is wrong.",
+    "tui": "Explore a recipe live, or a capture, in the terminal.",
+    "shell": "A prompt for the same session as the TUI.",
+    "bisect": "Shrink a failing case to the smallest one.",
+    "scan": "With no recipe: follow a program's allocations, copies and launches.",
+    "init": "Write a first recipe from one run.",
+    "diff": "Say how two array files differ.",
+    "doctor": "What this machine can do, and the fix for what it cannot.",
+    "demo": "Find the bug in the worked example.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = import_module(f"gpudbg.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+
+def _print_include_dir(context: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        click.echo(import_module("gpudbg.include").FOLDER)
+        context.exit()
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="gpudbg")
+@click.option(
+    "--include-dir",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_include_dir,
+    help="Print the folder of gpudbg_tap.h and exit.",
+)
+def gpudbg() -> None:
+    """Find where a GPU kernel's data first goes wrong. New here? Run `gpudbg demo`."""
+
+
+def main() -> NoReturn:
+    """A command returns its exit code."""
+    # Both unwind as Ctrl-C does, so that debuggers are closed and captures kept.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    arguments = sys.argv[1:]
+    own = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    try:
+        code = gpudbg.main(arguments, prog_name="gpudbg", standalone_mode=False) or 0
+    except (Exception, KeyboardInterrupt) as error:
+        code = failures.report(error, as_json="--json" in own)
+    sys.exit(code)

@@ -1,0 +1,98 @@
+"""Settles how a buffer's bytes are read, from what the program says and what the recipe overrides."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gpudbg import dtypes
+from gpudbg.backends.base import Variable
+from gpudbg.dtypes import Array, DType
+from gpudbg.errors import InputError
+from gpudbg.geometry import Space
+from gpudbg.recipe.expressions import evaluate_sizes
+from gpudbg.recipe.schema import Buffer
+
+
+@dataclass(frozen=True)
+class Format:
+    dtype: DType
+    shape: tuple[int, ...]
+    """Of the block's array, or of one thread's values."""
+    space: Space
+
+    @property
+    def size(self) -> int:
+        return dtypes.byte_size(self.dtype, self.shape)
+
+    def decode(self, octets: Array) -> Array:
+        """From uint8 `(size,)` to `shape`, or for per-thread values from `(threads, size)` to `(threads, values)`."""
+        values = dtypes.decode(octets, self.dtype)[..., : math.prod(self.shape)]
+        return values if self.space == "thread" else values.reshape(self.shape)
+
+
+def settle(buffer: Buffer, variable: Variable, names: Mapping[str, Any]) -> Format:
+    """`names` are those that a `shape` may use."""
+    dtype = variable.dtype if buffer.dtype is None else buffer.dtype
+    if dtype is None:
+        raise InputError(
+            f"`{buffer.read}` is a `{variable.type}`, which has no single element type",
+            place=buffer.place,
+            hint="Name one of its members with `read`, or give a `dtype` to read its bytes as.",
+        )
+    if buffer.shape is not None:
+        shape = evaluate_sizes(buffer.shape, names, key="shape", place=buffer.place)
+    elif variable.pointer:
+        raise InputError(
+            f"`{buffer.read}` is a pointer or an array of unknown length (`{variable.type}`)",
+            place=buffer.place,
+            hint='Say how much to read, such as `shape = "64, 16"`.',
+        )
+    else:
+        shape = _reinterpreted(buffer, variable, dtype)
+    found = Format(dtype, shape, buffer.space or _space(buffer, variable))
+    if not variable.pointer and found.size > variable.size:
+        raise InputError(
+            f"shape {shape} of {dtype.name} takes {found.size:,} bytes, "
+            f"but `{buffer.read}` is a `{variable.type}` of {variable.size:,}",
+            place=buffer.place,
+            hint="Correct `shape` or `dtype`, or leave them out to use the program's.",
+        )
+    if variable.space == "thread" and found.space != "thread":
+        raise InputError(
+            f'`{buffer.read}` is private to each thread, so it cannot have `space = "{found.space}"`',
+            place=buffer.place,
+            hint="Leave `space` out.",
+        )
+    return found
+
+
+def differs_between_threads(buffer: Buffer) -> InputError:
+    return InputError(
+        f"`{buffer.read}` lies at different addresses for the threads of one block",
+        place=buffer.place,
+        hint='Set `space = "thread"` to read each thread\'s own view, or name the whole array.',
+    )
+
+
+def _space(buffer: Buffer, variable: Variable) -> Space:
+    # One element, such as `As[ty][tx]`, is each thread's own, wherever it lies.
+    is_element = not variable.pointer and not variable.shape and not re.fullmatch(r"[\w.:]+", buffer.read)
+    return "thread" if is_element else variable.space
+
+
+def _reinterpreted(buffer: Buffer, variable: Variable, dtype: DType) -> tuple[int, ...]:
+    """The program's shape, with the last axis stretched or shrunk to hold the same bytes as `dtype`."""
+    width = dtypes.bit_width(dtype)
+    for outer in (variable.shape[:-1], ()):
+        row_bits = 8 * variable.size // max(math.prod(outer), 1)
+        if row_bits % width == 0:
+            return (*outer, row_bits // width)
+    raise InputError(
+        f"`{buffer.read}` is a `{variable.type}` of {variable.size} bytes: no whole number of {dtype.name}",
+        place=buffer.place,
+        hint="Correct `dtype`, or leave it out to use the program's.",
+    )

@@ -1,0 +1,41 @@
+"""What one run of the program is to do, and the seam between a run and the method that watches its stages."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from gpudbg.backends.base import Arrival, Target
+from gpudbg.capture.model import Method, Purpose, Run
+from gpudbg.dtypes import Array
+from gpudbg.geometry import Dim3
+from gpudbg.recipe.schema import Inputs, Stage
+
+
+@dataclass(frozen=True)
+class Plan:
+    purpose: Purpose
+    method: Method = "none"
+    stages: tuple[Stage, ...] = ()
+    blocks: tuple[Dim3, ...] = ()
+    iterations: tuple[int, int] | None = None
+    """The first and the last; None for all."""
+    inputs: Inputs | None = None
+    overwrite: Mapping[str, Array] = field(default_factory=dict)
+    """What these tensors must hold at launch. One that holds it already is not written."""
+    poison_shared: bool = False
+    reverse: bool = False
+
+
+class Watcher(Protocol):
+    """Adds the plan's visits to a run. One is made for each run."""
+
+    def arm(self, target: Target, run: Run) -> None:
+        """At the kernel's entry, once `run.launch` is set. Calls `target.watch` if it needs stops."""
+
+    def arrived(self, target: Target, run: Run, arrivals: list[Arrival]) -> None:
+        """At each stop at a site."""
+
+    def finish(self, target: Target, run: Run) -> None:
+        """At the kernel's exit, or at a fault or an interrupt, when memory may be unreadable."""

@@ -1,0 +1,108 @@
+"""Element types: their spellings, and the way from raw device bytes to NumPy and back.
+
+A 4-bit element takes a whole byte in NumPy, and half a byte on the device, low nibble first.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from gpudbg.errors import InputError, suggest
+
+Array = NDArray[Any]
+Mask = NDArray[np.bool_]
+DType = np.dtype[Any]
+
+_SPELLINGS = {
+    "bool": "",
+    "int8": "i8 s8 char",
+    "int16": "i16 s16 short",
+    "int32": "i32 s32 int",
+    "int64": "i64 s64 long",
+    "uint8": "u8 byte uchar",
+    "uint16": "u16 ushort",
+    "uint32": "u32 uint unsigned",
+    "uint64": "u64 ulong size_t",
+    "float16": "f16 fp16 half",
+    "float32": "f32 fp32 float single",
+    "float64": "f64 fp64 double",
+    "complex64": "c64 cfloat",
+    "complex128": "c128 cdouble",
+    "bfloat16": "bf16",
+    "float8_e4m3fn": "e4m3 e4m3fn fp8_e4m3 f8e4m3",
+    "float8_e4m3fnuz": "e4m3fnuz fp8_e4m3_fnuz",
+    "float8_e5m2": "e5m2 fp8_e5m2 f8e5m2",
+    "float8_e5m2fnuz": "e5m2fnuz fp8_e5m2_fnuz",
+    "float8_e8m0fnu": "e8m0 fp8_e8m0",
+    "float4_e2m1fn": "e2m1 fp4 fp4_e2m1",
+    "int4": "i4 s4",
+    "uint4": "u4",
+}
+NAMES = tuple(_SPELLINGS)
+_BY_SPELLING = {spelling: name for name, more in _SPELLINGS.items() for spelling in (name, *more.split())}
+_PACKED = ("float4_e2m1fn", "int4", "uint4")
+
+
+def parse(spelling: str, place: str | None = None) -> DType:
+    """The dtype that `half`, `fp16`, `torch.float16` or `uint32_t` names."""
+    bare = re.sub(r"^(?:\w+(?:\.|::))*(?:__)?(?:nv_|hip_)?", "", spelling.strip().lower())
+    name = _BY_SPELLING.get(bare) or _BY_SPELLING.get(bare.removesuffix("_t"))
+    if name is None:
+        raise InputError(f"unknown dtype `{spelling}`", place=place, hint=suggest(bare, NAMES, "dtypes"))
+    dtype: DType = np.dtype(getattr(ml_dtypes, name, name))
+    return dtype
+
+
+def is_float(dtype: DType) -> bool:
+    return "float" in dtype.name
+
+
+def is_integer(dtype: DType) -> bool:
+    return "int" in dtype.name or dtype.kind == "b"
+
+
+def bit_width(dtype: DType) -> int:
+    return 4 if dtype.name in _PACKED else 8 * dtype.itemsize
+
+
+def byte_size(dtype: DType, shape: tuple[int, ...]) -> int:
+    """How many bytes such an array takes on the device."""
+    return (math.prod(shape) * bit_width(dtype) + 7) // 8
+
+
+def decode(raw: bytes | Array, dtype: DType) -> Array:
+    """Device bytes as elements. The last axis of a uint8 array holds the bytes."""
+    octets = np.frombuffer(raw, np.uint8) if isinstance(raw, bytes) else np.ascontiguousarray(raw)
+    if dtype.name in _PACKED:
+        octets = np.stack([octets & 0xF, octets >> 4], axis=-1).reshape(*octets.shape[:-1], -1)
+    return octets.view(dtype)
+
+
+def encode(values: Array) -> bytes:
+    """Elements as device bytes, in row-major order."""
+    if values.dtype.name not in _PACKED:
+        return values.tobytes()
+    nibbles = np.pad(bits(values).ravel() & 0xF, (0, values.size % 2))
+    return (nibbles[0::2] | nibbles[1::2] << 4).astype(np.uint8).tobytes()
+
+
+def bits(values: Array) -> Array:
+    """A view of each element's bits, for comparisons that must tell one NaN or zero from another."""
+    size = values.dtype.itemsize
+    return values.view(f"u{size}" if size <= 8 else f"V{size}")
+
+
+def widen(values: Array) -> Array:
+    """The same numbers in a dtype that NumPy computes with safely: float64, complex128 or a 64-bit integer."""
+    if values.dtype.kind == "c":
+        return values.astype(np.complex128, copy=False)
+    if is_float(values.dtype):
+        with np.errstate(invalid="ignore"):
+            return values.astype(np.float64, copy=False)
+    return values if values.dtype == np.uint64 else values.astype(np.int64, copy=False)

@@ -1,0 +1,54 @@
+"""Where gpudbg keeps things, and writes that leave either the old file or the whole new one."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from gpudbg.errors import InputError, ToolError
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("GPUDBG_CACHE"):
+        return Path(chosen).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpudbg"
+
+
+def require_writable(path: Path) -> None:
+    """For use before slow work whose result goes to `path`."""
+    folder = path.absolute().parent
+    if path.is_dir():
+        raise InputError(f"{path} is a folder", hint="Give a file name.")
+    if not folder.is_dir():
+        raise InputError(f"there is no folder {folder}", hint="Make it, or choose another place.")
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"cannot write in {folder}", hint="Choose another place.")
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only when the block ends without an exception."""
+    require_writable(path)
+    target = path.resolve()
+    draft = target.with_name(f".gpudbg-{secrets.token_hex(6)}.part")
+    try:
+        if target.exists() and not target.is_file():
+            with path.open("wb") as device:
+                yield device
+            return
+        with draft.open("xb") as file:
+            yield file
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
+    except OSError as error:
+        raise ToolError(
+            f"cannot write {path}: {error.strerror}",
+            hint="Any file that was there is unchanged. Make room, or choose another place.",
+        ) from error
+    finally:
+        draft.unlink(missing_ok=True)

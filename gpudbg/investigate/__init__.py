@@ -1,0 +1,1 @@
+"""The loop: plan, collect, judge, plan again."""

@@ -1,0 +1,1 @@
+"""Model, layouts, comparison, patterns and provenance: functions of a capture, with no debugger."""

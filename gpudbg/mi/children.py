@@ -1,0 +1,62 @@
+"""Child processes that cannot outlive gpudbg, however it ends."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+
+class Child:
+    """A process in a session of its own, so that Ctrl-C reaches gpudbg alone and all it starts can be found."""
+
+    def __init__(self, words: Sequence[str], **options: Any) -> None:
+        self.process: subprocess.Popen[bytes] = subprocess.Popen(words, start_new_session=True, **options)
+        # Its input ends when gpudbg does, even by SIGKILL. A traced program dies with its debugger.
+        self._guard = subprocess.Popen(
+            ["/bin/sh", "-c", 'read _; kill -s KILL -- "-$0"', str(self.process.pid)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def kill(self) -> None:
+        """Ends the process and all that it started. Safe to call twice."""
+        if self._guard.returncode is not None:
+            return
+        for pid in (self.process.pid, *_session_members(self.process.pid)):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(pid, signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                if os.getsid(pid) == self.process.pid:
+                    os.kill(pid, signal.SIGKILL)
+        self._guard.kill()
+        self._guard.communicate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(10)
+
+
+def run(words: Sequence[str], *, timeout: float, **options: Any) -> tuple[int, str]:
+    """The exit code and all that was printed. Raises OSError and subprocess.TimeoutExpired."""
+    child = Child(
+        words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options
+    )
+    try:
+        output, _ = child.process.communicate(timeout=timeout)
+    finally:
+        child.kill()
+    return child.process.returncode, output.decode(errors="replace")
+
+
+def _session_members(session: int) -> list[int]:
+    members = []
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if os.getsid(int(entry.name)) == session:
+                members.append(int(entry.name))
+    return members

@@ -1,0 +1,1 @@
+"""Recipes: their schema, loading and writing."""

@@ -1,0 +1,105 @@
+"""A loaded recipe: checked, with paths made absolute and `{NAME}` params filled in.
+
+Expressions stay text, because they may use the kernel's scalar arguments. `place` is `recipe.toml:LINE`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from gpudbg.dtypes import DType
+from gpudbg.geometry import Space
+
+FORMAT = 1
+
+Param = int | float | str
+Inputs = Literal["ones", "index", "random", "identity"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checked:
+    """What tensors and buffers have in common."""
+
+    name: str
+    place: str
+    read: str
+    """The expression in the program; the name unless the recipe gives another."""
+    dtype: DType | None = None
+    shape: str | None = None
+    expect: str | None = None
+    where: str | None = None
+    exact: bool | None = None
+    atol: float | None = None
+    rtol: float | None = None
+    precision: str | None = None
+    terms: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tensor(Checked):
+    at_launch: str | None = None
+    arg: int | None = None
+    strides: str | None = None
+    owner: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Buffer(Checked):
+    source: str | None = None
+    """The key `from`."""
+    space: Space | None = None
+    swizzle: str | None = None
+    layout: str | None = None
+    tv_layout: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    name: str
+    place: str
+    before: str | None = None
+    after: str | None = None
+    line: str | None = None
+    """With none of these three, the stage is a `GPUDBG_TAP` that the user wrote."""
+    file: str | None = None
+    occurrence: int | None = None
+    """Counted from 1."""
+    vars: tuple[str, ...] = ()
+    when: str | None = None
+    visits: str | None = None
+    buffers: tuple[Buffer, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Program:
+    place: str
+    cwd: Path
+    sources: tuple[Path, ...] = ()
+    flags: tuple[str, ...] = ()
+    backend_flags: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    args: tuple[str, ...] = ()
+    command: tuple[str, ...] | None = None
+    """The user's own program, as words. Then gpudbg compiles nothing."""
+    build: tuple[str, ...] | None = None
+    """The user's own build, as words. Given as text, it is `sh -c TEXT` with each param quoted."""
+    env: Mapping[str, str] = field(default_factory=dict)
+
+    def flags_for(self, backend: str) -> tuple[str, ...]:
+        return (*self.flags, *self.backend_flags.get(backend, ()))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    path: Path
+    text: str
+    kernel: str
+    program: Program
+    launch: int | str = 0
+    inputs: Inputs | None = None
+    model: Path | None = None
+    params: Mapping[str, Param] = field(default_factory=dict)
+    tensors: tuple[Tensor, ...] = ()
+    stages: tuple[Stage, ...] = ()

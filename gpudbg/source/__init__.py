@@ -1,0 +1,1 @@
+"""Reads C++ sources without compiling them: anchors, signatures and shadow copies."""

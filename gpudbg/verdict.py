@@ -1,0 +1,117 @@
+"""The answer. These fields are the `--json` output, so they can be added to but not changed."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import msgspec
+
+from gpudbg.geometry import Dim3
+
+Outcome = Literal["clean", "corrupt", "fault", "inconclusive", "error"]
+Status = Literal["right", "copied", "seen", "rounding", "missing", "wrong", "unreached", "unexamined"]
+PatternKind = Literal[
+    "unwritten",
+    "zeros",
+    "non-finite",
+    "transposed",
+    "shifted",
+    "wrong-stride",
+    "swizzled",
+    "permuted",
+    "stale",
+    "other-tensor",
+    "wrong-dtype",
+    "repeated-byte",
+    "prefix-only",
+    "edge",
+    "scaled",
+    "added-to-old",
+    "missing-terms",
+    "race",
+    "unclassified",
+]
+FaultKind = Literal["exception", "api-error", "hang", "no-launch", "crash"]
+
+EXIT_CODES: dict[Outcome, int] = {"clean": 0, "corrupt": 1, "fault": 1, "inconclusive": 3, "error": 4}
+
+
+class Pattern(msgspec.Struct, frozen=True):
+    kind: PatternKind
+    message: str
+
+
+class Fault(msgspec.Struct, frozen=True):
+    kind: FaultKind
+    message: str
+    file: str | None = None
+    line: int | None = None
+    block: Dim3 | None = None
+    thread: Dim3 | None = None
+
+
+class LastGood(msgspec.Struct, frozen=True):
+    stage: str
+    block: Dim3 | None
+    iteration: int | None
+    file: str | None
+    line: int | None
+    buffers: tuple[str, ...] = ()
+
+
+class FirstBad(msgspec.Struct, frozen=True):
+    stage: str
+    buffer: str
+    block: Dim3 | None
+    iteration: int | None
+    file: str | None
+    line: int | None
+    wrong: int
+    total: int
+    where: str | None = None
+    """Where the wrong cells lie: "warps 1 and 2"."""
+    example: str | None = None
+    tolerance: str | None = None
+    vars: dict[str, int | float] = {}
+
+
+class StageResult(msgspec.Struct, frozen=True):
+    name: str
+    status: Status
+    visits: int = 0
+    file: str | None = None
+    line: int | None = None
+
+
+class Coverage(msgspec.Struct, frozen=True):
+    launch: int | None = None
+    grid: Dim3 | None = None
+    blocks: tuple[Dim3, ...] = ()
+    iterations: tuple[int, int] | None = None
+    """The first and last iteration looked at, when that was not all of them."""
+    visits: dict[str, int] = {}
+    missing: tuple[str, ...] = ()
+
+
+class Verdict(msgspec.Struct, frozen=True):
+    verdict: Outcome
+    kernel: str | None = None
+    backend: str | None = None
+    device: str | None = None
+    method: str | None = None
+    coverage: Coverage = Coverage()
+    stages: tuple[StageResult, ...] = ()
+    first_bad: FirstBad | None = None
+    last_good: LastGood | None = None
+    patterns: tuple[Pattern, ...] = ()
+    fault: Fault | None = None
+    reasons: tuple[str, ...] = ()
+    """Why the verdict is `inconclusive`, each with what to do."""
+    remarks: tuple[str, ...] = ()
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.verdict]
+
+    def to_json(self) -> str:
+        return msgspec.json.encode(self).decode()

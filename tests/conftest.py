@@ -1,0 +1,17 @@
+import os
+
+import pytest
+
+from tests import machine
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and (reason := machine.why_no_gpu()):
+            item.add_marker(pytest.mark.skip(reason=reason))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def build_cache():
+    """Builds are kept between runs, but apart from the user's own cache."""
+    os.environ.setdefault("GPUDBG_CACHE", str(machine.ROOT / ".tools" / "test-cache"))

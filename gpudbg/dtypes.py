@@ -89,7 +89,7 @@ def encode(values: Array) -> bytes:
     if values.dtype.name not in _PACKED:
         return values.tobytes()
     nibbles = np.pad(bits(values).ravel() & 0xF, (0, values.size % 2))
-    return (nibbles[0::2] | nibbles[1::2] << 4).astype(np.uint8).tobytes()
+    return bytes((nibbles[0::2] | nibbles[1::2] << 4).astype(np.uint8))
 
 
 def bits(values: Array) -> Array:

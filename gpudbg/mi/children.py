@@ -43,9 +43,7 @@ class Child:
 
 def run(words: Sequence[str], *, timeout: float, **options: Any) -> tuple[int, str]:
     """The exit code and all that was printed. Raises OSError and subprocess.TimeoutExpired."""
-    child = Child(
-        words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options
-    )
+    child = Child(words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options)
     try:
         output, _ = child.process.communicate(timeout=timeout)
     finally:

@@ -32,9 +32,7 @@ def evaluate(text: str, names: Mapping[str, Any], *, key: str, place: str) -> An
         ) from error
     except Exception as error:
         reason = error.msg if isinstance(error, SyntaxError) else f"{type(error).__name__}: {error}"
-        raise InputError(
-            f'`{key} = "{text}"` failed: {reason}', place=place, hint="Correct the expression."
-        ) from error
+        raise InputError(f'`{key} = "{text}"` failed: {reason}', place=place, hint="Correct the expression.") from error
 
 
 def evaluate_sizes(text: str, names: Mapping[str, Any], *, key: str, place: str) -> tuple[int, ...]:

@@ -1,0 +1,127 @@
+"""Runs a compiler for any toolchain: the shadow copy, the cache, and what a failed build says."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from gpudbg import __version__, include
+from gpudbg.backends.base import Build
+from gpudbg.errors import InputError, ToolError
+from gpudbg.files import cache_folder
+from gpudbg.mi import children
+from gpudbg.source.shadow import write_shadow
+from gpudbg.source.tree import SourceTree
+
+CompilerCommand = Callable[[list[Path], list[str], Path], list[str]]
+"""From the translation units, the user's flags and the output to the compiler's words."""
+Rewrite = Callable[[Path, str], str]
+
+_UNITS = (".cu", ".hip", ".cpp", ".cc", ".cxx", ".c")
+_ENVIRONMENT = ("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS", "NVCC_CCBIN")
+_BUILD_SECONDS = 1800
+_KEPT_BUILDS = 1000
+_ERROR_PLACE = re.compile(r"^(.+?)(?::(\d+)(?::\d+)?|\((\d+)\)): (?:fatal |catastrophic )?error", re.MULTILINE)
+
+
+def cached_build(
+    build: Build, *, compiler: Sequence[str], command: CompilerCommand, rewrite: Rewrite | None = None, salt: str = ""
+) -> Path:
+    """The executable. `salt` stands for whatever else it depends on."""
+    units = [source for source in build.sources if source.suffix in _UNITS]
+    if not units:
+        raise InputError(
+            "`sources` names nothing to compile", hint=f"Add a file that ends in one of {', '.join(_UNITS)}."
+        )
+    tree = SourceTree(build.sources, build.flags, build.cwd)
+    digest = hashlib.sha256()
+    for part in (
+        __version__,
+        salt,
+        *command(units, list(build.flags), Path()),
+        *_inputs(build, tree, compiler, rewrite),
+    ):
+        digest.update(part.encode(errors="surrogateescape") + b"\0")
+    folder = cache_folder() / "builds" / digest.hexdigest()[:32]
+    program = folder / "program"
+    with _locked(folder):
+        if program.exists() and tree.complete:
+            folder.touch()
+            return program
+        flags = list(build.flags)
+        if build.edits or rewrite:
+            shadow = write_shadow(tree, build.edits, folder / "shadow", rewrite)
+            units, flags = [shadow.path(unit) for unit in units], shadow.flags(flags)
+        draft = folder / "draft"
+        run_build(command(units, flags, draft), build.cwd)
+        draft.replace(program)
+    _prune(folder.parent)
+    return program
+
+
+def run_build(words: Sequence[str], cwd: Path, env: dict[str, str] | None = None) -> None:
+    name = Path(words[0]).name
+    try:
+        code, output = children.run(words, cwd=cwd, env=env, timeout=_BUILD_SECONDS)
+    except OSError as error:
+        raise ToolError(f"cannot run `{words[0]}`: {error.strerror}", hint="Run `gpudbg doctor`.") from error
+    except subprocess.TimeoutExpired as error:
+        raise ToolError(f"`{name}` ran for {_BUILD_SECONDS} s and was stopped", hint="Try it by hand.") from error
+    if code != 0:
+        first = _ERROR_PLACE.search(output)
+        lines = output[first.start() :].splitlines()[:20] if first else output.splitlines()[-20:]
+        raise ToolError(
+            f"the build failed: `{name}` exited with code {code}",
+            place=f"{first[1]}:{first[2] or first[3]}" if first else None,
+            detail="\n".join(line[:400] for line in lines),
+            hint="Correct the source, or the recipe's [program].",
+        )
+
+
+def _inputs(build: Build, tree: SourceTree, compiler: Sequence[str], rewrite: Rewrite | None) -> Iterator[str]:
+    yield str(build.cwd)
+    yield from (os.environ.get(name, "") for name in _ENVIRONMENT)
+    for path, text in sorted({**tree.files, **build.edits}.items()):
+        yield from (str(path), rewrite(path, text) if rewrite else text)
+    yield from (header.read_text() for header in sorted(include.FOLDER.rglob("*.h")))
+    for path in (Path(shutil.which(compiler[0]) or compiler[0]), *_linked_files(build)):
+        with contextlib.suppress(OSError):
+            status = path.stat()
+            yield f"{path.resolve()} {status.st_size} {status.st_mtime_ns}"
+
+
+def _linked_files(build: Build) -> list[Path]:
+    """Objects and static libraries, whose code ends up in the executable."""
+    words = re.sub(r"(^|\0)(-[lL])\0", r"\1\2", "\0".join(build.flags)).split("\0")
+    folders = [build.cwd / word[2:] for word in words if word.startswith("-L")]
+    libraries = [folder / f"lib{word[2:]}.a" for word in words if word.startswith("-l") for folder in folders]
+    named = [build.cwd / word for word in words if word.endswith((".a", ".o", *_UNITS))]
+    return [*libraries, *named, *(source for source in build.sources if source.suffix in (".a", ".o"))]
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / "lock").open("w")
+    except OSError as error:
+        raise ToolError(
+            f"cannot write to the cache {folder.parent}: {error.strerror}",
+            hint="Make room there, or set GPUDBG_CACHE to another folder.",
+        ) from error
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _prune(builds: Path) -> None:
+    with contextlib.suppress(OSError):
+        for old in sorted(builds.iterdir(), key=lambda folder: folder.stat().st_mtime)[:-_KEPT_BUILDS]:
+            shutil.rmtree(old, ignore_errors=True)

@@ -1,0 +1,117 @@
+"""Which thread and register hold each element of a matrix instruction's operands.
+
+NVIDIA's follow the PTX ISA's chapters on matrix fragments, and AMD's the CDNA instruction set guides.
+A is M x K, B is K x N, and C is M x N.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpudbg.dtypes import Array
+from gpudbg.errors import InputError, suggest
+
+_INPUT_WIDTHS = {
+    "mma.m16n8k8": (16, 32, 64),
+    "mma.m16n8k16": (16, 8, 64),
+    "mma.m16n8k32": (8, 4),
+    "mfma.16x16x16": (16, 8),
+    "mfma.32x32x8": (16, 8),
+    "mfma.16x16x4": (32, 64),
+    "mfma.32x32x2": (32,),
+}
+"""The bits of an element of A and B that each instruction takes, the usual one first."""
+_LOADS = tuple(f"ldmatrix.x{count}{trans}" for count in (1, 2, 4) for trans in ("", ".trans"))
+_WGMMA = re.compile(r"wgmma\.m64n(?P<n>\d{1,3})k(?P<k>8|16|32)\.(?P<operand>[acd])")
+NAMES = (*(f"{stem}.{operand}" for stem in _INPUT_WIDTHS for operand in "abc"), *_LOADS, "wgmma.m64n64k16.c")
+
+
+@dataclass(frozen=True)
+class Fragment:
+    """`row[thread, value]` and `column[thread, value]` in the operand's tile."""
+
+    row: Array
+    column: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return int(self.row.max()) + 1, int(self.column.max()) + 1
+
+    @property
+    def threads(self) -> int:
+        return int(self.row.shape[0])
+
+    @property
+    def values(self) -> int:
+        return int(self.row.shape[1])
+
+    def transposed(self) -> Fragment:
+        return Fragment(self.column, self.row)
+
+    def repeated(self, down: int, across: int, *, down_first: bool) -> Fragment:
+        """Copies that cover a larger tile, one after another in each thread's values."""
+        copy = np.arange(down * across)[:, None]
+        i, j = (copy % down, copy // down) if down_first else np.divmod(copy, across)
+        rows, columns = self.shape
+        return Fragment(
+            (self.row[:, None] + i * rows).reshape(self.threads, -1),
+            (self.column[:, None] + j * columns).reshape(self.threads, -1),
+        )
+
+
+def element_widths(name: str) -> tuple[int, ...]:
+    """The element sizes, in bits, that the named fragment comes in, the usual one first."""
+    stem, _, operand = name.rpartition(".")
+    if name in _LOADS:
+        return (16,) if operand == "trans" else (16, 8, 32, 4)
+    if stem in _INPUT_WIDTHS and operand in ("a", "b"):
+        return _INPUT_WIDTHS[stem]
+    if stem in _INPUT_WIDTHS and operand in ("c", "d"):
+        return (32, *((16,) if stem.startswith("mma") else ()), *({64} & set(_INPUT_WIDTHS[stem])))
+    match = _WGMMA.fullmatch(name)
+    if match and int(match["n"]) in range(8, 257, 8):
+        return (256 // int(match["k"]),) if match["operand"] == "a" else (32, 16)
+    raise InputError(f"unknown layout `{name}`", hint=suggest(name, NAMES, "named layouts"))
+
+
+def arrangements(name: str, width: int) -> list[Fragment]:
+    """The named fragment for elements of `width` bits. Only `ldmatrix` has more than one arrangement."""
+    if name in _LOADS:
+        matrix, count = _nvidia_inputs(8, 128 // width, width), int(name[len("ldmatrix.x")])
+        matrix = matrix.transposed() if name.endswith("trans") else matrix
+        downs = {1: (1,), 2: (2, 1), 4: (2, 4, 1)}[count]
+        return [matrix.repeated(down, count // down, down_first=True) for down in downs]
+    family, size, operand = name.split(".")
+    m, n, k = map(int, re.findall(r"\d+", size))
+    if family == "mfma":
+        return [_amd_sums(m, width) if operand in "cd" else _amd_inputs(m, k, operand)]
+    if operand == "b":
+        return [_nvidia_inputs(n, k, width).transposed()]
+    # An accumulator lies as 16-bit inputs do, whatever its type: that is how it feeds the next product.
+    warp = _nvidia_inputs(16, k, width) if operand == "a" else _nvidia_inputs(16, n, 16)
+    warps = range(m // 16)
+    return [Fragment(np.vstack([warp.row + 16 * each for each in warps]), np.vstack([warp.column for _ in warps]))]
+
+
+def _nvidia_inputs(rows: int, columns: int, width: int) -> Fragment:
+    """Four lanes share a row, with one 32-bit register each. Further registers go down first, then across."""
+    packed = max(32 // width, 1)
+    lane, value = np.indices((32, packed))
+    register = Fragment(lane // 4, lane % 4 * packed + value)
+    return register.repeated(rows // 8, columns // (4 * packed), down_first=True)
+
+
+def _amd_inputs(size: int, k: int, operand: str) -> Fragment:
+    values = size * k // 64
+    lane, value = np.indices((64, values))
+    fragment = Fragment(lane % size, lane // size * values + value)
+    return fragment if operand == "a" else fragment.transposed()
+
+
+def _amd_sums(size: int, width: int) -> Fragment:
+    run = 1 if width == 64 else 4
+    lane, value = np.indices((64, size * size // 64))
+    return Fragment(value // run * (64 // size * run) + lane // size * run + value % run, lane % size)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
@@ -31,6 +32,7 @@ PatternKind = Literal[
     "race",
     "unclassified",
 ]
+Origin = Literal["born", "inherited"]
 FaultKind = Literal["exception", "api-error", "hang", "no-launch", "crash"]
 
 EXIT_CODES: dict[Outcome, int] = {"clean": 0, "corrupt": 1, "fault": 1, "inconclusive": 3, "error": 4}
@@ -81,6 +83,8 @@ class StageResult(msgspec.Struct, frozen=True):
     visits: int = 0
     file: str | None = None
     line: int | None = None
+    origin: Origin | None = None
+    """For a wrong stage, where the data shows it: whether the error began here, or came from a stage before."""
 
 
 class Coverage(msgspec.Struct, frozen=True):
@@ -91,6 +95,8 @@ class Coverage(msgspec.Struct, frozen=True):
     """The first and last iteration looked at, when that was not all of them."""
     visits: dict[str, int] = {}
     missing: tuple[str, ...] = ()
+    summary: str | None = None
+    """The launch, blocks and iterations in words."""
 
 
 class Verdict(msgspec.Struct, frozen=True):
@@ -115,3 +121,10 @@ class Verdict(msgspec.Struct, frozen=True):
 
     def to_json(self) -> str:
         return msgspec.json.encode(self).decode()
+
+
+def worst(statuses: Iterable[Status]) -> Status:
+    """The status of a whole, from those of its parts. One that is only shown takes nothing from one that is right."""
+    present = set(statuses)
+    order: tuple[Status, ...] = ("wrong", "missing", "rounding", "unreached", "copied", "right", "seen")
+    return next((status for status in order if status in present), "unexamined")

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
+from functools import cached_property
+from typing import Any, Literal
 
+from gpudbg.capture import lookup
 from gpudbg.dtypes import Array, Mask
 from gpudbg.geometry import Dim3, Space
-from gpudbg.verdict import Fault, Pattern, Status, Verdict
+from gpudbg.verdict import Fault, Origin, Pattern, Status, Verdict
 
 Method = Literal["none", "breakpoints", "taps"]
 Purpose = Literal["output", "stages", "repeat", "poison", "index"]
@@ -48,6 +50,11 @@ class Finding:
     """Each cell's row-major index in `source`, or -1 where it is unknown."""
     formula: str | None = None
     """The inferred index map, as text."""
+    uses: tuple[str, ...] = ()
+    """The tensors that `expected` was computed from."""
+    zeros_would_pass: bool = False
+    origin: Origin | None = None
+    """Set on a buffer's first wrong visit, where the data shows it."""
 
 
 @dataclass
@@ -91,6 +98,16 @@ class Launch:
     scalars: dict[str, int | float]
 
 
+@dataclass(frozen=True)
+class Count:
+    """How often a block came to a stage that has a `visits` key, in the iterations that were watched."""
+
+    stage: str
+    block: Dim3
+    expected: int
+    actual: int
+
+
 @dataclass
 class Run:
     """One execution of the program. It is judged against its own `at_launch` tensors and no others."""
@@ -116,6 +133,9 @@ class Run:
     cut_short: str | None = None
     """Why the run was ended before the kernel was (time, Ctrl-C, a dead debugger), with what to do."""
     seconds: float = 0.0
+    counts: list[Count] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    """What the judge found in the way of `clean` that belongs to no one reading."""
 
 
 @dataclass(frozen=True)
@@ -124,8 +144,10 @@ class Place:
     line: int
 
 
-@dataclass
+@dataclass(repr=False)
 class Capture:
+    """What was read from a kernel's runs, what was expected, and the verdict. docs/captures.md has examples."""
+
     kernel: str
     backend: str
     on_gpu: bool
@@ -143,3 +165,33 @@ class Capture:
     """What the investigation knows that stands in the way of `clean`, each with what to do."""
     remarks: list[str] = field(default_factory=list)
     verdict: Verdict | None = None
+
+    def __repr__(self) -> str:
+        outcome = self.verdict.verdict if self.verdict else "not judged"
+        return f"<Capture of {self.kernel} on {self.backend}: {outcome}; stages {', '.join(self.stages)}>"
+
+    @property
+    def stages(self) -> dict[str, tuple[str, ...]]:
+        """Each stage that was read, `launch` and `exit` too, with the names of its buffers."""
+        return lookup.stages(self)
+
+    def visits(self, stage: str) -> list[tuple[Dim3, int]]:
+        """The block and iteration of each visit to `stage`."""
+        return lookup.visits(self, stage)
+
+    def array(
+        self, stage: str, buffer: str, *, block: lookup.Block | None = None, iteration: int | None = None
+    ) -> lookup.Masked:
+        """What the buffer held, masked where it was not read. By default, in the lowest block's first visit."""
+        return lookup.actual(lookup.reading(self, stage, buffer, block, iteration))
+
+    def expected(
+        self, stage: str, buffer: str, *, block: lookup.Block | None = None, iteration: int | None = None
+    ) -> lookup.Masked:
+        """What it should have held, in the same order as `array`, masked where nothing was expected."""
+        return lookup.expected(lookup.reading(self, stage, buffer, block, iteration), f"`{buffer}` at `{stage}`")
+
+    @cached_property
+    def scratch(self) -> dict[str, Any]:
+        """What the judge keeps from one run for the next. It is not saved."""
+        return {}

@@ -1,0 +1,133 @@
+"""The arrays of a capture file: each distinct one is stored once, as raw bits, in a `.npy` member.
+
+A large array has a member to itself. Small ones share members, since a zip entry costs more than they do.
+"""
+
+from __future__ import annotations
+
+import io
+import math
+import zipfile
+import zlib
+from collections.abc import Hashable
+
+import msgspec
+import numpy as np
+
+from gpudbg import dtypes
+from gpudbg.dtypes import Array, DType
+
+MIB = 1 << 20
+MAX_RANK = 16
+_SHARED_MEMBER_BYTES = 4 * MIB
+_LARGE_BYTES = MIB
+_ALIGNMENT = 16
+_DTYPES = {name: dtypes.parse(name) for name in dtypes.NAMES}
+_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+
+
+class Entry(msgspec.Struct, array_like=True, frozen=True):
+    """Where one array lies. `offset` counts bytes from the start of the member's data."""
+
+    member: int
+    offset: int
+    dtype: str
+    shape: tuple[int, ...]
+
+
+class Packer:
+    """Gives each distinct array a number, and lays the arrays out in members."""
+
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self.members: list[bytearray | Array] = []
+        self._shared: tuple[int, bytearray] | None = None
+        self._by_identity: dict[int, tuple[Array, int]] = {}
+        self._by_content: dict[Hashable, int] = {}
+
+    def number(self, array: Array) -> int:
+        if id(array) not in self._by_identity:
+            native = array.astype(array.dtype.newbyteorder("="), copy=False) if not array.dtype.isnative else array
+            add = self._add_large if array.nbytes >= _LARGE_BYTES else self._add_small
+            self._by_identity[id(array)] = (array, add(native, _NAMES[native.dtype]))
+        return self._by_identity[id(array)][1]
+
+    def _add_small(self, array: Array, dtype: str) -> int:
+        content = array.tobytes()
+        number = self._by_content.setdefault((dtype, array.shape, content), len(self.entries))
+        if number == len(self.entries):
+            if self._shared is None or len(self._shared[1]) + len(content) > _SHARED_MEMBER_BYTES:
+                self._shared = (len(self.members), bytearray())
+                self.members.append(self._shared[1])
+            member, data = self._shared
+            self.entries.append(Entry(member, len(data), dtype, array.shape))
+            data += content + bytes(-len(content) % _ALIGNMENT)
+        return number
+
+    def _add_large(self, array: Array, dtype: str) -> int:
+        octets = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        for number, entry in enumerate(self.entries):
+            if (entry.shape, entry.dtype) == (array.shape, dtype) and _equal(self.members[entry.member], octets):
+                return number
+        self.entries.append(Entry(len(self.members), 0, dtype, array.shape))
+        self.members.append(octets)
+        return len(self.entries) - 1
+
+
+def _equal(one: bytearray | Array, other: Array) -> bool:
+    """A piece at a time, since arrays that differ mostly do so early."""
+    return all(np.array_equal(one[at : at + MIB], other[at : at + MIB]) for at in range(0, len(other), MIB))
+
+
+def member_name(number: int) -> str:
+    return f"arrays/{number}.npy"
+
+
+def _header(size: int) -> bytes:
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "|u1", "fortran_order": False, "shape": (size,)})
+    return header.getvalue()
+
+
+_HEADER_BYTES = 128
+
+
+def write_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo, data: bytearray | Array) -> int:
+    """Returns the member's CRC-32."""
+    with archive.open(info, "w", force_zip64=len(data) > 1 << 30) as member:
+        member.write(_header(len(data)))
+        member.write(memoryview(data))  # type: ignore[arg-type]
+    return info.CRC
+
+
+def read_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Array:
+    """Its bytes. The header is compared, never parsed, so no member can ask to be unpickled."""
+    size = info.file_size - _HEADER_BYTES
+    with archive.open(info) as member:
+        if size < 0 or member.read(_HEADER_BYTES) != _header(size):
+            raise ValueError(f"{info.filename} is not an array of bytes")
+        data = np.empty(size, np.uint8)
+        for start in range(0, size, MIB):
+            piece = member.read(MIB)
+            if len(piece) != min(MIB, size - start):
+                raise zlib.error(f"{info.filename} is shorter than it claims")
+            data[start : start + MIB] = np.frombuffer(piece, np.uint8)
+    # Equal arrays share memory, so a write to one would change the others.
+    data.flags.writeable = False
+    return data
+
+
+def unpack(entries: list[Entry], members: list[Array]) -> list[Array]:
+    arrays = []
+    unclaimed = sum(map(len, members))
+    for entry in entries:
+        dtype: DType | None = _DTYPES.get(entry.dtype)
+        if dtype is None or len(entry.shape) > MAX_RANK or not all(0 <= size < 1 << 40 for size in entry.shape):
+            raise ValueError(f"an array claims to be {entry.dtype[:40]!r} of shape {entry.shape[:MAX_RANK]}")
+        end = entry.offset + math.prod(entry.shape) * dtype.itemsize
+        unclaimed -= end - entry.offset
+        inside = 0 <= entry.member < len(members) and 0 <= entry.offset <= end <= len(members[entry.member])
+        if not inside or unclaimed < 0:
+            raise ValueError(f"an array of shape {entry.shape} lies outside the data")
+        arrays.append(np.ndarray(entry.shape, dtype, members[entry.member], entry.offset))
+    return arrays

@@ -1,0 +1,48 @@
+"""A capture as the lists, dicts, strings and numbers that JSON can hold."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from gpudbg.dtypes import Array
+
+# Bytes that were not UTF-8 arrive as lone surrogates, which JSON cannot hold. In sources they are mostly Latin-1.
+_SURROGATES = dict.fromkeys(range(0xD800, 0xE000), 0xFFFD) | {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
+
+
+def plain(value: Any, number_of: Callable[[Array], int]) -> Any:
+    """Each array becomes its number. A dataclass's fields are left out where they are None or () by default."""
+    if isinstance(value, str):
+        return value if value.isascii() else value.translate(_SURROGATES)
+    if isinstance(value, np.ndarray):
+        return number_of(value)
+    if value is None or isinstance(value, int):
+        return value
+    if isinstance(value, tuple | list):
+        return [plain(item, number_of) for item in value]
+    if isinstance(value, dict):
+        return {plain(key, number_of): plain(item, number_of) for key, item in value.items()}
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else str(value)
+    if isinstance(value, np.generic):
+        return plain(value.item(), number_of)
+    if isinstance(value, msgspec.Struct):
+        return plain(msgspec.structs.asdict(value), number_of)
+    kind: type = type(value)
+    fields = ((name, getattr(value, name), default) for name, default in _defaults(kind))
+    return {name: plain(item, number_of) for name, item, default in fields if item is not default}
+
+
+@functools.cache
+def _defaults(kind: type) -> list[tuple[str, Any]]:
+    return [
+        (field.name, field.default if field.default in (None, ()) else dataclasses.MISSING)
+        for field in dataclasses.fields(kind)
+    ]

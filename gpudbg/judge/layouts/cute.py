@@ -78,7 +78,7 @@ def parse_swizzle(text: str) -> Swizzle:
 def parse_layout(text: str) -> Layout:
     """From a printed layout, composed layout or tensor."""
     # `print_tensor` ends its first line with a colon.
-    *prefixes, last = re.split(r"(?<![A-Za-z])o(?![A-Z])", re.sub(r"\s", "", text).removesuffix(":"))
+    *prefixes, last = (re.sub(r"\s", "", part) for part in re.split(r"\bo\b", text.rstrip().removesuffix(":")))
     swizzle, start, width, address = None, 0, None, None
     for prefix in prefixes:
         rest = prefix

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from gpudbg.dtypes import DType
-from gpudbg.geometry import Space
+from gpudbg.geometry import Dim3, Space
 
 FORMAT = 1
 
@@ -103,3 +103,6 @@ class Recipe:
     params: Mapping[str, Param] = field(default_factory=dict)
     tensors: tuple[Tensor, ...] = ()
     stages: tuple[Stage, ...] = ()
+    blocks: tuple[Dim3, ...] = ()
+    """The key `block`. With `iteration`, where to look when the command line does not say."""
+    iteration: int | None = None

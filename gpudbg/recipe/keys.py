@@ -1,0 +1,32 @@
+"""Which keys each table of a recipe takes."""
+
+_CHECKED = ("read", "dtype", "shape", "expect", "where", "exact", "atol", "rtol", "precision", "terms")
+
+BACKENDS = ("cuda", "rocm", "cpu")
+KEYS = {
+    "top": (
+        "format",
+        "kernel",
+        "launch",
+        "inputs",
+        "model",
+        "block",
+        "iteration",
+        "program",
+        "params",
+        "tensors",
+        "stage",
+    ),
+    "program": ("sources", "flags", "args", "command", "build", "env", "cwd", *BACKENDS),
+    "backend": ("flags",),
+    "tensor": (*_CHECKED, "at_launch", "arg", "strides", "owner"),
+    "stage": ("name", "before", "after", "line", "file", "occurrence", "vars", "when", "visits", "buffers"),
+    "buffer": (*_CHECKED, "from", "space", "swizzle", "layout", "tv_layout"),
+}
+HOMES = {
+    "top": "at the top, above the first [table]",
+    "program": "in [program]",
+    "tensor": "in a tensor under [tensors]",
+    "stage": "in a [[stage]]",
+    "buffer": "in a stage's buffer, as `buffers.NAME = { ... }`",
+}

@@ -1,0 +1,140 @@
+"""Turns a recipe's text into a checked `Recipe`."""
+
+from __future__ import annotations
+
+import codecs
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+from gpudbg.errors import InputError, suggest
+from gpudbg.geometry import Dim3
+from gpudbg.recipe.params import parse_override, read_params
+from gpudbg.recipe.pipeline import read_stages, read_tensors
+from gpudbg.recipe.places import key_lines
+from gpudbg.recipe.program import existing_path, read_program
+from gpudbg.recipe.schema import FORMAT, Inputs, Param, Recipe
+from gpudbg.recipe.table import Table
+
+__all__ = ["load_recipe", "parse_override", "parse_recipe", "read_text"]
+
+_LARGEST = 4 << 20
+_SYNTAX_HINTS = (
+    ("[“”‘’]", "Use straight quotes."),
+    (r"\\", "In double quotes a backslash starts an escape: use single quotes, or `/` in a path."),
+    (
+        r"\{[^}]*$",
+        'A `{ ... }` table must fit on one line. For a long one, write a line a key: `buffers.As.expect = "..."`.',
+    ),
+    (r"=\s*\[?\s*(?!true|false)[A-Za-z_./-]", "Text needs quotes around it; `true` and `false` are lower case."),
+)
+
+
+def load_recipe(path: Path, overrides: Mapping[str, Param] = {}) -> Recipe:
+    return parse_recipe(read_text(path), path, overrides)
+
+
+def read_text(path: Path) -> str:
+    """A recipe file's text, in whichever encoding an editor saved it."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(_LARGEST + 1)
+    except OSError as error:
+        folder = path if isinstance(error, IsADirectoryError) else path.parent
+        recipes = sorted(map(str, folder.glob("*.toml")))
+        hint = suggest(str(path), recipes, "recipes there") if recipes else "`gpudbg init` writes a first recipe."
+        raise InputError(f"cannot read the recipe {path}: {error.strerror}", hint=hint) from None
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = raw.decode("utf-16", "replace")
+    else:
+        try:
+            text = raw.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            text = raw.decode("cp1252", "replace")
+    if len(raw) > _LARGEST or "\0" in text:
+        raise InputError(f"{path} is not a recipe", hint="A recipe is a short TOML text; `gpudbg init` writes one.")
+    return text
+
+
+def parse_recipe(text: str, path: Path, overrides: Mapping[str, Param] = {}) -> Recipe:
+    """`path` says where relative paths start, and names the recipe in messages. It need not exist."""
+    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+    top = Table(parse_toml(text, path), path, key_lines(text))
+    if (version := top.count("format", least=1) or FORMAT) > FORMAT:
+        message = f"the recipe has format {version}, and this gpudbg reads format {FORMAT}"
+        raise top.error("format", message, "Upgrade gpudbg.")
+    top.allow_keys_of("top")
+    folder = path.absolute().parent.resolve()
+    params = read_params(top.table("params", "[params]"), overrides)
+    program = read_program(top.table("program", "[program]"), params, folder)
+    tensors = read_tensors(top.table("tensors", "[tensors]"), params)
+    stages = read_stages(top.tables("stage"), tensors)
+    if stages and not program.sources:
+        raise top.error("program", "stages need `sources`", "Under [program], list the files that hold the kernel.")
+    model = top.text("model")
+    return Recipe(
+        path=path,
+        text=text,
+        kernel=_kernel(top),
+        program=program,
+        launch=_launch(top),
+        inputs=top.choice("inputs", get_args(Inputs)),
+        model=existing_path(model, folder, top.place("model")) if model else None,
+        params=params,
+        tensors=tensors,
+        stages=stages,
+        blocks=_blocks(top),
+        iteration=top.count("iteration"),
+    )
+
+
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        reason, _, position = str(error).partition(" (at ")
+        lines = text.rstrip("\n").split("\n")
+        number = min(int(found[1]), len(lines)) if (found := re.match(r"line (\d+)", position)) else len(lines)
+        line = lines[number - 1].strip()
+        hints = [hint for pattern, hint in _SYNTAX_HINTS if re.search(pattern, line)]
+        if re.search("overwrite|twice|Duplicate", reason):
+            hints = ["Give each key and table once. Each stage starts with `[[stage]]`, in double brackets."]
+        if path.suffix in (".cu", ".hip", ".cpp", ".py"):
+            hints = ["This looks like a source file. `gpudbg init` writes a recipe for one."]
+        raise InputError(
+            f"not valid TOML: {reason[:1].lower()}{reason[1:]}",
+            place=f"{path}:{number}",
+            detail=f"  {line[:200]}",
+            hint=hints[0] if hints else "Correct this line, or an unclosed quote or bracket above it.",
+        ) from None
+
+
+def _kernel(top: Table) -> str:
+    name = top.required_text("kernel", 'Put `kernel = "NAME"` at the top, above the first [table].')
+    if not name.isidentifier():
+        plain = re.findall(r"[^\W\d]\w*", re.split("[<(]", name)[0])
+        hint = (
+            f'Write `kernel = "{plain[-1] if plain else "NAME"}"`: it matches in any namespace and template instance.'
+        )
+        raise top.error("kernel", f"`{name}` is not a kernel's plain name", hint)
+    return name
+
+
+def _launch(top: Table) -> int | str:
+    text = top.text("launch")
+    return text if text and not re.fullmatch(r"[-+.\d]+", text) else top.count("launch") or 0
+
+
+def _blocks(top: Table) -> tuple[Dim3, ...]:
+    value = top.values.get("block", [])
+    is_several = isinstance(value, list) and all(isinstance(item, list | str) for item in value)
+    blocks = []
+    for block in value if is_several else [value]:
+        numbers = re.split(r"\s*,\s*|\s+", str(block).strip("()[] "))
+        if len(numbers) > 3 or not all(re.fullmatch("[0-9]{1,10}", number) for number in numbers):
+            raise top.wrong_type("block", "a block's coordinates, or a list of such", 'block = "1,0,0"')
+        x, y, z = (*map(int, numbers), 0, 0)[:3]
+        blocks.append((x, y, z))
+    return tuple(dict.fromkeys(blocks))

@@ -1,0 +1,143 @@
+"""Reads what a recipe checks: its tensors, stages and buffers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, get_args
+
+from gpudbg import dtypes
+from gpudbg.errors import InputError, suggest
+from gpudbg.geometry import Space
+from gpudbg.recipe.params import require_python_name
+from gpudbg.recipe.reads import check_read
+from gpudbg.recipe.schema import Buffer, Param, Stage, Tensor
+from gpudbg.recipe.table import Table
+
+
+def read_tensors(table: Table, params: Mapping[str, Param]) -> tuple[Tensor, ...]:
+    for name in table.values:
+        require_python_name(table, name, "tensor")
+        if name in params:
+            hint = "Rename one. A tensor's `read` can name the kernel's argument."
+            raise table.error(name, f"`{name}` is both a param and a tensor", hint)
+    return tuple(_tensor(name, table.table(name, f'{name} = {{ shape = "M, K" }}')) for name in table.values)
+
+
+def read_stages(tables: Sequence[Table], tensors: Sequence[Tensor]) -> tuple[Stage, ...]:
+    stages: dict[str, Stage] = {}
+    for table in tables:
+        stage = _stage(table)
+        if stage.name in stages:
+            hint = f"Rename this one, or the one at {stages[stage.name].place}."
+            raise table.error("name", f"two stages are named `{stage.name}`", hint)
+        stages[stage.name] = stage
+    buffers = [buffer for stage in stages.values() for buffer in stage.buffers]
+    for buffer in buffers:
+        names = [other.name for other in (*tensors, *buffers) if other is not buffer]
+        if buffer.source is not None and buffer.source not in names:
+            message = f'`from = "{buffer.source}"` names no tensor and no other buffer'
+            raise InputError(message, place=buffer.place, hint=suggest(buffer.source, names, "tensors and buffers"))
+    return tuple(stages.values())
+
+
+def _checked(name: str, table: Table) -> dict[str, Any]:
+    """The fields that tensors and buffers have in common."""
+    read = table.text("read") or name
+    check_read(read, table.place("read"))
+    if exact := table.switch("exact"):
+        table.exclude(
+            "exact", ("atol", "rtol", "precision", "terms"), "An exact comparison has no tolerance: keep one."
+        )
+    dtype = table.text("dtype")
+    return {
+        "name": name,
+        "place": table.place(),
+        "read": read,
+        "dtype": dtypes.parse(dtype, table.place("dtype")) if dtype else None,
+        "shape": table.sizes("shape"),
+        "expect": table.text("expect"),
+        "where": table.text("where"),
+        "exact": exact,
+        "atol": table.amount("atol"),
+        "rtol": table.amount("rtol"),
+        "precision": table.text("precision"),
+        "terms": table.text("terms"),
+    }
+
+
+def _tensor(name: str, table: Table) -> Tensor:
+    table.allow_keys_of("tensor")
+    table.exclude("read", ("arg",), "Each says where the pointer is: keep one.")
+    if "shape" not in table:
+        hint = 'A pointer does not tell its size. Add one, as in `shape = "M, K"`.'
+        raise table.error("shape", f"the tensor `{name}` has no `shape`", hint)
+    return Tensor(
+        **_checked(name, table),
+        at_launch=table.text("at_launch"),
+        arg=table.count("arg"),
+        strides=table.sizes("strides"),
+        owner=table.sizes("owner"),
+    )
+
+
+def _buffer(name: str, table: Table) -> Buffer:
+    table.allow_keys_of("buffer")
+    table.exclude("expect", ("from",), "Keep `expect` if you can write it: it is the stronger check.")
+    table.exclude(
+        "layout", ("swizzle",), 'Keep one. A CuTe layout can hold its swizzle: "Sw<3,3,3> o _0 o (8,64):(64,1)".'
+    )
+    table.exclude("tv_layout", ("swizzle", "layout"), "A buffer has one layout: keep one.")
+    is_list = isinstance(table.values.get("swizzle"), list)
+    return Buffer(
+        **_checked(name, table),
+        source=table.text("from"),
+        space=table.choice("space", get_args(Space)),
+        swizzle=f"Sw<{','.join(table.items('swizzle'))}>" if is_list else table.text("swizzle"),
+        layout=table.text("layout"),
+        tv_layout=table.text("tv_layout"),
+    )
+
+
+def _stage(table: Table) -> Stage:
+    table.allow_keys_of("stage")
+    name = table.required_text("name", 'Give each stage a name, as in `name = "lds"`.')
+    if name in ("launch", "exit"):
+        hint = "Choose another name. A tensor's `at_launch` and `expect` are checked at the built-in stages."
+        raise table.error("name", f"the stage `{name}` is built in", hint)
+    if not name.isprintable():
+        raise table.error("name", f"the stage name {name!r} cannot be printed", "Keep it to one line of plain text.")
+    table.exclude("before", ("after", "line"), "A stage has one place: keep one, or make two stages.")
+    table.exclude("after", ("line",), "A stage has one place: keep one, or make two stages.")
+    table.exclude("line", ("occurrence",), "`occurrence` picks among the matches of `before` or `after`: remove it.")
+    line = table.text("line")
+    if line and not re.fullmatch(r"(?:.+:)?[1-9][0-9]{0,8}", line):
+        raise table.wrong_type("line", "a file and a line number", 'line = "gemm.cu:27"')
+    return Stage(
+        name=name,
+        place=table.place(),
+        before=table.text("before"),
+        after=table.text("after"),
+        line=line,
+        file=table.text("file"),
+        occurrence=table.count("occurrence", least=1),
+        vars=_vars(table),
+        when=table.text("when"),
+        visits=table.text("visits"),
+        buffers=_buffers(table),
+    )
+
+
+def _vars(stage: Table) -> tuple[str, ...]:
+    names = [name.strip() for item in stage.items("vars") for name in item.split(",") if name.strip()]
+    for name in names:
+        check_read(name, stage.place("vars"), "vars")
+    return tuple(dict.fromkeys(names))
+
+
+def _buffers(stage: Table) -> tuple[Buffer, ...]:
+    if isinstance(stage.values.get("buffers"), list):
+        stage = replace(stage, values={"buffers": {name: {} for name in stage.items("buffers")}})
+    table = stage.table("buffers", "buffers.NAME = {}")
+    return tuple(_buffer(name, table.table(name, f'buffers.{name} = {{ expect = "..." }}')) for name in table.values)

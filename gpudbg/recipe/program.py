@@ -1,0 +1,88 @@
+"""Reads `[program]`, and the paths in a recipe."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from gpudbg.errors import InputError, suggest
+from gpudbg.recipe.keys import BACKENDS
+from gpudbg.recipe.params import fill, fill_script
+from gpudbg.recipe.schema import Param, Program
+from gpudbg.recipe.table import Table, is_scalar
+
+
+def read_program(table: Table, params: Mapping[str, Param], folder: Path) -> Program:
+    def words(owner: Table, key: str) -> tuple[str, ...]:
+        return tuple(fill(word, params, owner, key) for word in owner.words(key))
+
+    _check_keys(table)
+    backends = {name: table.table(name, f'{name}.flags = ["-O2"]') for name in BACKENDS if name in table}
+    for backend in backends.values():
+        backend.allow_keys_of("backend")
+    build = words(table, "build") if isinstance(table.values.get("build"), list) else None
+    if build is None and (script := table.text("build")):
+        build = ("sh", "-c", fill_script(script, params, table, "build"))
+    cwd = table.text("cwd")
+    sources = (
+        existing_path(name, folder, table.place("sources", index)) for index, name in enumerate(table.items("sources"))
+    )
+    return Program(
+        place=table.place(),
+        cwd=existing_path(cwd, folder, table.place("cwd"), is_folder=True) if cwd else folder,
+        sources=tuple(dict.fromkeys(sources)),
+        flags=words(table, "flags"),
+        backend_flags={name: words(backend, "flags") for name, backend in backends.items()},
+        args=words(table, "args"),
+        command=words(table, "command") or None,
+        build=build or None,
+        env=_environment(table.table("env", 'env = { NAME = "value" }'), params),
+    )
+
+
+def _check_keys(table: Table) -> None:
+    table.allow_keys_of("program")
+    table.exclude("command", ("flags", *BACKENDS), "gpudbg does not compile a `command`: put the flags in `build`.")
+    table.exclude("command", ("args",), "Put the arguments in `command`.")
+    command = table.words("command")
+    if "command" in table and not any(command):
+        raise table.error("command", "`command` is empty", 'Name the program, as in `command = "./gemm 128"`.')
+    if "build" in table and not command:
+        raise table.error("build", "`build` needs `command`", "Add the `command` that runs what `build` makes.")
+    if not command and not table.items("sources"):
+        hint = 'Under [program], give `sources = ["kernel.cu"]` for gpudbg to build, or your own `command`.'
+        raise table.error("sources", "the recipe names no program", hint)
+    if command and re.match(r"\w+=", command[0]):
+        raise table.error("command", f"`command` starts with the variable `{command[0]}`", "Set it in `env`.")
+    if isinstance(table.values.get("command"), str):
+        for word in command:
+            if re.fullmatch(r"&&?|\|\|?|;|\d?[<>]{1,2}(?:&\d)?", word):
+                hint = "Use `build` and `cwd` for what comes first. To pass it on as an argument, give a list of words."
+                raise table.error("command", f"`command` has `{word}`, but it does not run in a shell", hint)
+
+
+def _environment(table: Table, params: Mapping[str, Param]) -> dict[str, str]:
+    for name, value in table.values.items():
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise table.error(name, f"`{name}` cannot name an environment variable", "Use letters, digits and `_`.")
+        if not is_scalar(value):
+            raise table.wrong_type(name, "text", f'{name} = "1"')
+    return {name: fill(table.items(name)[0], params, table, name) for name in table.values}
+
+
+def existing_path(name: str, folder: Path, place: str, *, is_folder: bool = False) -> Path:
+    """The absolute path of a file or folder that the recipe names."""
+    noun, exists = ("folder", os.path.isdir) if is_folder else ("file", os.path.isfile)
+    # The second spelling is for recipes written on Windows.
+    for spelling in (name, name.replace("\\", "/")):
+        path = folder / os.path.expanduser(spelling)  # noqa: PTH111 (pathlib raises for an unknown user)
+        if exists(path):
+            return path.resolve() if ".." in path.parts else path
+    try:
+        siblings = sorted(entry.name for entry in path.parent.iterdir() if exists(entry))
+    except OSError:
+        siblings = []
+    hint = f"{suggest(path.name, siblings, f'{noun}s there')} Paths are relative to the recipe."
+    raise InputError(f"there is no {noun} {path}", place=place, hint=hint)

@@ -1,0 +1,102 @@
+"""The C++ expressions that a recipe may read. They go to a debugger and into source, so they must change nothing."""
+
+from __future__ import annotations
+
+import re
+
+from gpudbg.errors import InputError
+
+_TOKEN = re.compile(r"[^\W\d]\w*|\d[\w.]*|::|->|\+\+|--|//|/\*|<%|%>|<<=|>>=|<<|[=!<>]=|[^ \t]")
+_OPERATORS = {"::", "->", "<<", "==", "!=", "<=", ">=", *"()[].,+-*/%&|^~!<>?:"}
+_ACTING_WORDS = {"new", "delete", "throw", "co_await", "co_yield", "and_eq", "or_eq", "xor_eq", "asm", "_Pragma"}
+_NAMED_CASTS = {"static_cast", "reinterpret_cast", "const_cast"}
+_TYPE_WORD = re.compile(
+    r"const|volatile|(?:un)?signed|bool|void|\w+_t|__nv_\w+|(?:__)?(?:u?(?:char|short|int|long)|half|float|double)\d?"
+)
+
+
+def check_read(expression: str, place: str | None = None, key: str = "read") -> None:
+    """Allows names, members, subscripts, casts and arithmetic, and raises InputError for anything more."""
+    if fault := _fault(_TOKEN.findall(expression)):
+        raise InputError(
+            f"`{key}` cannot be {expression!r}: it has {fault}",
+            place=place,
+            hint="Use only names, members, subscripts, casts and arithmetic. "
+            "For anything else, put the value in a variable in the kernel and read that.",
+        )
+
+
+def root_name(expression: str) -> str | None:
+    """The variable that an expression starts from: `tile` in `(half*)&tile.data[i]`."""
+    tokens = _TOKEN.findall(expression)
+    index = 0
+    while index < len(tokens):
+        token = tokens[index]
+        if token in _NAMED_CASTS:
+            index = _closing(tokens, index + 1, "<", ">")
+        elif token == "(" and _is_cast(tokens, index):
+            index = _closing(tokens, index, "(", ")")
+        elif token.isidentifier() and tokens[index + 1 : index + 2] not in (["::"], ["("]):
+            return None if "::" in tokens[max(index - 1, 0) : index + 1] + tokens[index + 1 :] else token
+        index += 1
+    return None
+
+
+def _closing(tokens: list[str], start: int, opener: str, closer: str) -> int:
+    depth = 0
+    for index in range(start, len(tokens)):
+        depth += (tokens[index] == opener) - (tokens[index] == closer)
+        if depth == 0:
+            return index
+    return len(tokens)
+
+
+def _is_cast(tokens: list[str], start: int) -> bool:
+    end = _closing(tokens, start, "(", ")")
+    inside, following = tokens[start + 1 : end], "".join(tokens[end + 1 : end + 2])
+    if not inside or not inside[0].isidentifier():
+        return False
+    is_type = inside[-1] in ("*", "&") or re.search(r"\([*&]\)", "".join(inside))
+    return bool(
+        is_type
+        or (all(map(_TYPE_WORD.fullmatch, inside)) and following)
+        or following[:1].isalnum()
+        or following[:1] == "_"
+    )
+
+
+def _fault(tokens: list[str]) -> str | None:
+    if not tokens:
+        return "nothing in it"
+    for token in tokens:
+        if token in _ACTING_WORDS or not (token in _OPERATORS or token.isidentifier() or token[0].isdigit()):
+            return "a line break" if token in "\r\n" else "an assignment" if token.endswith("=") else f"{token!r}"
+    opened: list[int] = []
+    before_operand = {-1}  # Where casts end: a `(` after one is no call.
+    for index, token in enumerate(tokens):
+        if token in _NAMED_CASTS:
+            before_operand.add(_closing(tokens, index + 1, "<", ">"))
+        elif token == "<" and tokens[_closing(tokens, index, "<", ">") + 1 :][:1] == ["("]:
+            if tokens[index - 1] not in _NAMED_CASTS:
+                return "a call"
+        elif token == "(" and index - 1 not in before_operand and _is_call(tokens, index):
+            return "a call"
+        if token in "([":
+            opened.append(index)
+        elif token in ")]":
+            if not opened or tokens[opened[-1]] + token not in ("()", "[]"):
+                return "brackets that do not match"
+            if _is_cast(tokens, opened.pop()) and token == ")":
+                before_operand.add(index)
+        elif token == "," and tokens[:index].count("<") <= tokens[:index].count(">"):
+            return "a comma"
+    return "brackets that do not match" if opened else None
+
+
+def _is_call(tokens: list[str], index: int) -> bool:
+    before = tokens[index - 1]
+    if "".join(tokens[index : index + 3]) in ("(*)", "(&)"):
+        return False
+    if before == "sizeof" or (_TYPE_WORD.fullmatch(before) and not before.endswith("_t")):
+        return False
+    return before in (")", "]") or before.isidentifier()

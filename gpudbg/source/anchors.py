@@ -1,0 +1,205 @@
+"""Ties each stage of a recipe to one point in the source."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gpudbg.errors import InputError, suggest
+from gpudbg.recipe.reads import root_name
+from gpudbg.recipe.schema import Recipe, Stage
+from gpudbg.source import kernels, scope
+from gpudbg.source.lexer import printable
+from gpudbg.source.matches import Match, Query, line_match, source_line
+from gpudbg.source.outline import Function
+from gpudbg.source.points import Point, Unusable
+from gpudbg.source.tree import SourceTree
+
+_LISTED = 12
+
+
+@dataclass(frozen=True)
+class Anchor:
+    stage: Stage
+    file: Path
+    line: int
+    text: str
+    break_lines: tuple[int, int] | None
+    """For a program that the user built: the line to break at, and the last that the debugger may slide to."""
+    no_break_reason: str | None
+    is_tap: bool
+    """Whether it is a `GPUDBG_TAP` that the user wrote."""
+    point: Point = field(repr=False, compare=False)
+
+    def declaration(self, expression: str) -> str | None:
+        """The source text that declares the expression's root name."""
+        name = root_name(expression)
+        return scope.declaration(self.point, name) if name else None
+
+
+def resolve(tree: SourceTree, recipe: Recipe) -> dict[str, Anchor]:
+    """By stage name, in the recipe's order."""
+    if not recipe.stages:
+        return {}
+    finder = _Finder(tree, recipe.kernel)
+    return {stage.name: finder.anchor(stage) for stage in recipe.stages}
+
+
+class _Finder:
+    def __init__(self, tree: SourceTree, kernel: str) -> None:
+        self._tree = tree
+        self._kernels = kernels.definitions(tree, kernel)
+        self._near = list(dict.fromkeys([*tree.own_files, *(each.file for each in self._kernels)]))
+        self._reachable: dict[tuple[Path, ...], set[Function]] = {}
+
+    def anchor(self, stage: Stage) -> Anchor:
+        is_tap = not (stage.before or stage.after or stage.line)
+        match = self._by_line(stage, stage.line) if stage.line else self._by_text(stage, is_tap)
+        point = match.point
+        subject = f"the stage `{stage.name}` is at {match.file.name}:{match.line}"
+        if point is None or self._is_host(point):
+            where = f"in host code (`{point.function.name}`)" if point else match.where
+            hint = "Choose a statement in the kernel, or in a device function that it calls."
+            raise InputError(f"{subject}, {where}", place=stage.place, hint=hint)
+        try:
+            point.check()
+        except Unusable as problem:
+            reason, _, advice = str(problem).partition("; ")
+            raise InputError(f"{subject}, but {reason}", place=stage.place, hint=f"{advice.capitalize()}.") from None
+        if not is_tap:
+            self._check_names(stage, point)
+        try:
+            lines, why_not = point.break_lines(), None
+        except Unusable as problem:
+            lines, why_not = None, str(problem)
+        return Anchor(stage, match.file, point.line, point.text, lines, why_not, is_tap, point)
+
+    def _check_names(self, stage: Stage, point: Point) -> None:
+        reads = [(buffer.read, buffer.place) for buffer in stage.buffers] + [(name, stage.place) for name in stage.vars]
+        for expression, place in reads:
+            if (name := root_name(expression)) and (unseen := scope.why_unseen(self._tree, point, name)):
+                raise InputError(
+                    f"the stage `{stage.name}` reads `{name}`, which {unseen[0]}", place=place, hint=unseen[1]
+                )
+
+    def _is_host(self, point: Point) -> bool:
+        function = point.function
+        if function in self._kernels or kernels.has_macro_specifier(function):
+            return False
+        words = function.tokens.words
+        specifiers = set(function.specifiers)
+        for inner in point.statement.ancestry():
+            if inner.is_lambda and inner.parent:
+                specifiers.update(word for word in words[inner.parent.head : inner.first] if word != "constexpr")
+        return not any(
+            word == "constexpr"
+            or ("device" in word.lower() and word.strip("_") != word.lower())
+            or word == "__global__"
+            for word in specifiers
+        )
+
+    def _files_named(self, name: str, stage: Stage) -> list[Path]:
+        parts = tuple(part for part in Path(name.replace("\\", "/")).parts if part != "..")
+        files = [file for file in self._tree.files if file.parts[-len(parts) :] == parts]
+        if not files:
+            hint = suggest(Path(name).name, (file.name for file in self._tree.files), "files")
+            message = f"the stage `{stage.name}` names {name}, which is not among the sources and their headers"
+            raise InputError(message, place=stage.place, hint=f"{hint} A header can be listed in `sources`.")
+        return [file for file in files if file in self._near] or files
+
+    def _by_line(self, stage: Stage, line: str) -> Match:
+        name, _, number = line.rpartition(":")
+        name = name or stage.file or ""
+        files = self._files_named(name, stage) if name else [self._kernels[0].file if self._kernels else self._near[0]]
+        if len(files) > 1:
+            detail = "\n".join(f"  {file}" for file in files[:_LISTED])
+            message = f"the stage `{stage.name}` names {name}, and {len(files)} files have that name"
+            raise InputError(message, place=stage.place, detail=detail, hint="Put its folder before the name.")
+        count = self._tree.files[files[0]].rstrip("\n").count("\n") + 1
+        if int(number) > count:
+            message = f"the stage `{stage.name}` is at line {number}, but {files[0].name} has {count} lines"
+            raise InputError(message, place=stage.place, hint="Correct it, or use `before`: text survives edits.")
+        return line_match(self._tree.outline(files[0]), int(number))
+
+    def _by_text(self, stage: Stage, is_tap: bool) -> Match:
+        query = Query(stage.before or stage.after or f'GPUDBG_TAP("{stage.name}"', after=bool(stage.after))
+        files = self._files_named(stage.file, stage) if stage.file else list(self._tree.files)
+        matches = self._best_matches(query, files)
+        if not matches:
+            raise self._never_matches(stage, query, is_tap, files)
+        is_settled = len(matches) == 1 or is_tap or not matches[0].point or self._is_host(matches[0].point)
+        if stage.occurrence is None and is_settled:
+            return matches[0]
+        if stage.occurrence is not None and stage.occurrence <= len(matches):
+            return matches[stage.occurrence - 1]
+        count = "once" if len(matches) == 1 else f"{len(matches)} times"
+        wanted = f", so it has no occurrence {stage.occurrence}" if stage.occurrence else ""
+        rows = [f"  {number}. {self._row(match.file, match.line)}" for number, match in enumerate(matches[:_LISTED], 1)]
+        by_file = " or `file`" if len({match.file for match in matches}) > 1 else ""
+        raise InputError(
+            f"the stage `{stage.name}`: `{printable(query.text)}` matches {count}{wanted}",
+            place=stage.place,
+            detail="\n".join(rows + ["  ..."] * (len(matches) > _LISTED)),
+            hint=f"Give more of the statement's text, or pick one with `occurrence = N`{by_file}.",
+        )
+
+    def _best_matches(self, query: Query, files: Sequence[Path]) -> list[Match]:
+        """Those in the kernel and what it calls, else in other device code, else the rest. Libraries come last."""
+        near = [file for file in files if file in self._near]
+        matches = self._matches(query, near)
+        if best := self._called(matches, self._near):
+            return _prefer_starts(best)
+        matches += self._matches(query, [file for file in files if file not in near])
+        usable = [match for match in matches if match.point and not self._is_host(match.point)]
+        if len(usable) > 1:
+            usable = self._called(usable, list(self._tree.files)) or usable
+        return _prefer_starts(usable) or matches
+
+    def _matches(self, query: Query, files: Iterable[Path]) -> list[Match]:
+        outlines = [self._tree.outline(file) for file in files if query.needle in self._tree.files[file]]
+        matches = [match for outline in outlines for match in query.in_code(outline)]
+        matches = matches or [match for outline in outlines for match in query.in_comments(outline)]
+        return list({match.point or match: match for match in reversed(matches)}.values())[::-1]
+
+    def _called(self, matches: Sequence[Match], files: Sequence[Path]) -> list[Match]:
+        if not matches:
+            return []
+        if (key := tuple(files)) not in self._reachable:
+            self._reachable[key] = kernels.reachable(self._tree, self._kernels, files)
+        return [match for match in matches if match.point and match.point.function in self._reachable[key]]
+
+    def _row(self, file: Path, line: int) -> str:
+        return f"{file.name}:{line}  {source_line(self._tree.outline(file), line)[:100]}"
+
+    def _never_matches(self, stage: Stage, query: Query, is_tap: bool, files: Sequence[Path]) -> InputError:
+        wanted = "".join(query.text.split())
+        scored = []
+        for file in [file for file in files if file in self._near] or files:
+            for number, line in enumerate(self._tree.files[file].split("\n"), 1):
+                squeezed = "".join(line.split())
+                parts = (squeezed, squeezed[: len(wanted)], squeezed[-len(wanted) :])
+                scored.append((max(_likeness(wanted, part) for part in parts), file, number))
+        nearest = sorted((each for each in scored if each[0]), key=lambda each: -each[0])[:3]
+        detail = "\n".join(["The nearest lines:", *(f"  {self._row(file, line)}" for _, file, line in nearest)])
+        if is_tap:
+            message = (
+                f"the stage `{stage.name}` has no `before`, `after` or `line`, and no source has `{query.text}, ...)`"
+            )
+            hint = "Say where the stage is with one of those keys, or put that tap in the kernel."
+        else:
+            message = f"the stage `{stage.name}`: `{printable(query.text)}` matches nothing"
+            hint = "Copy the text from the statement. If it is in a header that gpudbg did not find, add that to `sources`."
+        return InputError(message, place=stage.place, detail=detail if nearest else None, hint=hint)
+
+
+def _prefer_starts(matches: list[Match]) -> list[Match]:
+    return [match for match in matches if match.is_start] or matches
+
+
+def _likeness(wanted: str, text: str) -> float:
+    """From 0.6 to 1 for texts that are alike, else 0."""
+    matcher = difflib.SequenceMatcher(None, text, wanted, autojunk=False)
+    is_alike = matcher.real_quick_ratio() >= 0.6 and matcher.quick_ratio() >= 0.6 and matcher.ratio() >= 0.6
+    return matcher.ratio() if is_alike else 0

@@ -1,0 +1,121 @@
+"""Finds kernels, and the functions that they call."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpudbg.source.lexer import Tokens
+from gpudbg.source.outline import Function
+from gpudbg.source.tree import SourceTree
+
+_KERNEL_MARK = re.compile(r"__global__|[A-Z_]*(?:GLOBAL|KERNEL)[A-Z_]*")
+_QUALIFIER = re.compile(
+    r"const|volatile|restrict|__restrict|__\w+__|struct|class|enum|typename|[A-Z_]*(?:RESTRICT|GRID_CONSTANT)\w*"
+)
+_BUILT_IN_TYPES = ("int", "long", "short", "char", "unsigned", "signed", "float", "double", "bool")
+
+
+@dataclass(frozen=True)
+class Kernel:
+    file: Path
+    line: int
+    last_line: int
+    parameters: tuple[str | None, ...]
+    """None for one with no name. A parameter pack and all after it are left out."""
+
+
+def find_kernel(tree: SourceTree, name: str) -> Kernel | None:
+    """The first definition. Where overloads name a parameter differently, its name is None."""
+    functions = definitions(tree, name)
+    if not functions:
+        return None
+    function, tokens = functions[0], functions[0].tokens
+    first, *others = (tuple(_parameter_names(each)) for each in functions)
+    agreed = (
+        each if all(other[at : at + 1] in ((), (each,)) for other in others) else None for at, each in enumerate(first)
+    )
+    return Kernel(function.file, tokens.line(function.name_index), tokens.line(function.last), tuple(agreed))
+
+
+def kernel_names(tree: SourceTree) -> list[str]:
+    files = [file for file, text in tree.files.items() if "__global__" in text or file in tree.own_files]
+    return list(dict.fromkeys(function.name for function in _functions(tree, files) if _is_kernel(function)))
+
+
+def definitions(tree: SourceTree, name: str) -> list[Function]:
+    """Every overload of the kernel. Libraries are searched only when the program's own files have none."""
+    pattern = re.compile(rf"{re.escape(name)}\s*[(<]")
+    named: list[Function] = []
+    for files in (tree.own_files, list(tree.files)):
+        mentioning = [file for file in files if pattern.search(tree.files[file])]
+        named = [function for function in _functions(tree, mentioning) if function.name == name]
+        if kernels := [function for function in named if _is_kernel(function)]:
+            return kernels
+    # Any macro may stand for `__global__`.
+    return [function for function in named if has_macro_specifier(function)]
+
+
+def reachable(tree: SourceTree, kernels: Sequence[Function], files: Iterable[Path]) -> set[Function]:
+    """The kernels and what they may call in these files, going by names alone. Operators are always in."""
+    by_name: dict[str, list[Function]] = {}
+    for function in _functions(tree, files):
+        if not _is_kernel(function):
+            by_name.setdefault(function.name, []).append(function)
+    macros = {
+        words[1]: words[2:]
+        for file in files
+        for directive in tree.outline(file).tokens.directives
+        if directive.name == "define"
+        and len(words := re.findall(r"\w+", tree.files[file][directive.start : directive.end])) > 2
+    }
+    found = set(kernels)
+    names = ["operator", *(name for kernel in kernels for name in kernel.mentions)]
+    while names:
+        name = names.pop()
+        names += macros.pop(name, ())
+        for function in by_name.pop(name, ()):
+            if has_macro_specifier(function) or {"__device__", "constexpr"} & set(function.specifiers):
+                found.add(function)
+                names += function.mentions
+    return found
+
+
+def has_macro_specifier(function: Function) -> bool:
+    return any(len(word) > 1 and word.isidentifier() and word.isupper() for word in function.specifiers)
+
+
+def _functions(tree: SourceTree, files: Iterable[Path]) -> Iterator[Function]:
+    return (function for file in files for function in tree.outline(file).functions)
+
+
+def _is_kernel(function: Function) -> bool:
+    return any(map(_KERNEL_MARK.fullmatch, function.specifiers))
+
+
+def _parameter_names(function: Function) -> Iterator[str | None]:
+    tokens = function.tokens
+    start, end = tokens.starts[function.parameters], tokens.starts[function.opening]
+    conditional = next((each.start for each in tokens.directives_in(start, end) if each.name.startswith("if")), end)
+    for first, last in function.parameter_spans():
+        # After a pack or an #if, positions are unknown.
+        if "." in tokens.words[first : last + 1] or tokens.starts[last] > conditional:
+            return
+        yield declared_name(tokens, first, last)
+
+
+def declared_name(tokens: Tokens, index: int, last: int) -> str | None:
+    """The name in a parameter's declaration."""
+    words, depth = [], 0
+    while index <= last:
+        word = tokens[index]
+        depth += (word == "<") - (word == ">")
+        if word == "(" and tokens[index + 1] in ("*", "&") and depth == 0:
+            inner = tokens[tokens.after(index) - 2]
+            return inner if inner.isidentifier() and not _QUALIFIER.fullmatch(inner) else None
+        if depth == 0 and (word == "::" or word.isidentifier()) and not _QUALIFIER.fullmatch(word):
+            words.append(word)
+        index = tokens.after(index)
+    return words[-1] if len(words) > 1 and "::" not in words[-2:] and words[-1] not in _BUILT_IN_TYPES else None

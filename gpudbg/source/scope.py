@@ -1,0 +1,120 @@
+"""Which names a point can see. Without a compiler this is a guess, so it errs toward "in scope"."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from gpudbg.errors import suggest
+from gpudbg.source.kernels import declared_name
+from gpudbg.source.lexer import Tokens
+from gpudbg.source.points import Point
+from gpudbg.source.tree import SourceTree
+
+_BUILT_IN = ("threadIdx", "blockIdx", "blockDim", "gridDim", "warpSize", "this", "true", "false", "nullptr")
+_NOT_TYPES = ("return", "else", "goto", "case", "delete", "throw", "do")
+
+
+def declaration(point: Point, name: str) -> str | None:
+    """The source text that declares `name`: the nearest local, else a parameter, else a variable of the file."""
+    return next((text for declared, text in _declarations(point) if declared == name), None)
+
+
+def why_unseen(tree: SourceTree, point: Point, name: str) -> tuple[str, str] | None:
+    """None if `name` may be in scope. Otherwise the end of a sentence about it, and a hint."""
+    tokens, function = point.tokens, point.function
+    if name in _BUILT_IN or any(name in tokens.words[first : last + 1] for first, last in _visible(point)):
+        return None
+    if name in tokens.words[function.first : function.opening] or _is_global(tree, name):
+        return None
+    if name in function.mentions:
+        index = tokens.words.index(name, function.opening)
+        where = f"{function.file.name}:{tokens.line(index)}"
+        if index >= point.index:
+            return f"is not declared until {where}", "Move the stage below that line, or use `after`."
+        return f"is declared at {where}, in a block that has ended", "Move the stage into that block."
+    if any("##" in tree.files[file] for file in tree.own_files) and _calls_macro(point):
+        return None
+    names = [declared for declared, _ in _declarations(point)]
+    return f"is not in scope at {function.file.name}:{point.line}", suggest(name, names, "variables there")
+
+
+def _calls_macro(point: Point) -> bool:
+    """A macro that pastes tokens can declare a name that is written nowhere."""
+    tokens = point.tokens
+    return any(tokens[first].isupper() and tokens[first + 1] == "(" for first, _ in _visible(point))
+
+
+def _is_global(tree: SourceTree, name: str) -> bool:
+    """Whether it is written anywhere outside functions: a global, a member, a macro or a flag."""
+    word = re.compile(rf"(?<!\w){re.escape(name)}(?!\w)")
+    if any(flag.removeprefix("-D").partition("=")[0] == name for flag in tree.flags):
+        return True
+    for file in (file for file, text in tree.files.items() if name in text and word.search(text)):
+        outline = tree.outline(file)
+        tokens = outline.tokens
+        for found in word.finditer(tokens.code):
+            index = tokens.index_from(found.start())
+            is_token = tokens[index] == name and tokens.starts[index] == found.start()
+            in_directive = any(found.start() < each.end for each in tokens.directives_in(0, found.start())[-1:])
+            if in_directive or (is_token and outline.function_at(index) is None):
+                return True
+    return False
+
+
+def _visible(point: Point) -> Iterator[tuple[int, int]]:
+    """The token spans, nearest first, of the earlier statements and enclosing headers that can declare a name."""
+    for scope in point.statement.ancestry():
+        if scope.kind == "block" and (scope is not point.statement or point.side == "end"):
+            for child in reversed(scope.children):
+                if child.kind == "simple" and child.last < point.index:
+                    yield child.head, child.last
+        elif scope is not point.statement:
+            inner = next(child for child in reversed(scope.children) if child.first <= point.statement.first)
+            yield scope.head, (inner if inner.is_lambda else scope.children[0]).first - 1
+
+
+def _declarations(point: Point) -> Iterator[tuple[str, str]]:
+    tokens, function = point.tokens, point.function
+    for first, last in _visible(point):
+        start = first + 2 if tokens[first] in ("for", "if", "while", "switch") else first
+        yield from _declared_in(tokens, start, last)
+    for first, last in function.parameter_spans():
+        if name := declared_name(tokens, first, last):
+            yield name, tokens.source(first, last)
+    first = index = 0
+    bodies = {each.first: each.last for each in function.outline.functions}
+    while index < function.first:
+        if tokens[index] == ";":
+            yield from _declared_in(tokens, first, index)
+        if index in bodies or tokens[index] in (";", "}") or (tokens[index] == "{" and tokens[index - 1] != "="):
+            index = first = bodies.get(index, index) + 1
+        else:
+            index = tokens.after(index)
+
+
+def _declared_in(tokens: Tokens, first: int, last: int) -> Iterator[tuple[str, str]]:
+    """The names that a statement declares, if it is a declaration, each with the statement's text."""
+    if not tokens[first].isidentifier() or tokens[first] in (*_NOT_TYPES, "using", "typedef"):
+        return
+    names = []
+    index, depth, in_value = first + 1, 0, False
+    while index <= last and tokens[index] != ";":
+        word, before = tokens[index], tokens[index - 1]
+        if word == "," and depth <= 0:
+            in_value = False
+        elif word == "=" and depth <= 0:
+            if not names:
+                return
+            in_value = True
+        elif not in_value:
+            depth += (word == "<") - (word == ">")
+            if word == "(" and tokens[index + 1] in ("*", "&") and tokens[tokens.after(index)] == "[":
+                names.append(tokens[tokens.after(index) - 2])
+            follows_type = before.isidentifier() or before in (">", "*", "&", ",", ")", "}")
+            is_name = word.isidentifier() and not word.startswith("__") and word != "alignas"
+            if depth <= 0 and is_name and follows_type and tokens[index + 1] in ("=", ";", ",", "[", "(", "{", ":"):
+                names.append(word)
+        index = tokens.after(index)
+    for name in names:
+        yield name, tokens.source(first, min(index, last))

@@ -1,0 +1,35 @@
+"""A verdict in a few labelled lines, the most telling first."""
+
+from __future__ import annotations
+
+from pathlib import PurePath
+
+from gpudbg.verdict import Verdict
+from gpudbg.view.atlas import Spot
+from gpudbg.view.facts import Fact
+
+
+def short_place(file: str | None, line: int | None) -> str:
+    return f"{PurePath(file).name}:{line}" if file and line else ""
+
+
+def summary(verdict: Verdict) -> list[Fact]:
+    rows: list[Fact] = []
+    if fault := verdict.fault:
+        rows.append(("fault", _joined(short_place(fault.file, fault.line), fault.message)))
+    if bad := verdict.first_bad:
+        spot = Spot(bad.stage, bad.buffer, bad.block, bad.iteration)
+        count = f"{bad.wrong:,} of {bad.total:,} wrong{f', {bad.where}' if bad.where else ''}"
+        rows.append(("first bad", _joined(spot.name, short_place(bad.file, bad.line), count)))
+    rows += [("pattern", pattern.message) for pattern in verdict.patterns[:1]]
+    if bad and (good := verdict.last_good):
+        rows.append(("last good", _joined(good.stage, short_place(good.file, good.line))))
+    rows += [("or", pattern.message) for pattern in verdict.patterns[1:]]
+    rows += [("because", reason) for reason in verdict.reasons]
+    if verdict.verdict == "clean":
+        rows.append(("right", verdict.coverage.summary or "all that was expected"))
+    return [*rows, *(("note", remark) for remark in verdict.remarks)]
+
+
+def _joined(*parts: str) -> str:
+    return "  ".join(filter(None, parts))

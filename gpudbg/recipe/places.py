@@ -1,9 +1,10 @@
-"""Finds the line of each key in a TOML text, which tomllib does not keep."""
+"""Finds where each key is in a TOML text, which tomllib does not keep."""
 
 from __future__ import annotations
 
 import re
 import tomllib
+from dataclasses import dataclass
 
 KeyPath = tuple[str | int, ...]
 
@@ -23,44 +24,60 @@ _TOKEN = re.compile(
 )
 
 
+@dataclass
+class Entry:
+    """A `key = value` that is in no inline table or list, or a [header]. Positions are offsets in the text."""
+
+    path: KeyPath
+    table: KeyPath
+    """The header that it is under; a header's own path."""
+    start: int
+    end: int
+    value_start: int | None = None
+
+
 def key_lines(text: str) -> dict[KeyPath, int]:
     """The first line of every table, key and list item of valid TOML, as `{("stage", 0, "name"): 12}`."""
-    return _Scanner(text).scan()
+    return _Scanner(text).lines
+
+
+def entries(text: str) -> list[Entry]:
+    return _Scanner(text).entries
 
 
 class _Scanner:
     def __init__(self, text: str) -> None:
-        self._lines: dict[KeyPath, int] = {}
+        self.lines: dict[KeyPath, int] = {}
+        self.entries: list[Entry] = []
         self._last_item: dict[KeyPath, int] = {}
-        tokens = []
-        line = 1
-        for token in _TOKEN.findall(text + "\n"):
-            if not token.startswith("#"):
-                tokens.append((token, line))
-            line += token.count("\n")
-        self._rest = tokens[::-1]
-
-    def scan(self) -> dict[KeyPath, int]:
+        self._rest = [token for token in _TOKEN.finditer(text + "\n") if token[0][0] != "#"][::-1]
+        self._line = 1
+        self._end = 0
         table: KeyPath = ()
         while self._rest:
+            start = self._rest[-1].start()
             if self._skip("["):
                 table = self._header()
+                self.entries.append(Entry(table, table, start, self._end))
             elif not self._skip("\n"):
-                self._pair(table)
-        return self._lines
+                path, value_start = self._pair(table)
+                self.entries.append(Entry(path, table, start, self._end, value_start))
+
+    def _take(self) -> str:
+        token = self._rest.pop()
+        self._line += token[0].count("\n")
+        self._end = token.end()
+        return token[0]
 
     def _skip(self, *tokens: str) -> bool:
-        found = self._rest[-1][0] in tokens
-        if found:
-            self._rest.pop()
-        return found
+        return self._rest[-1][0] in tokens and bool(self._take())
 
     def _note(self, path: KeyPath) -> KeyPath:
-        self._lines.setdefault(path, self._rest[-1][1])
+        self.lines.setdefault(path, self._line)
         return path
 
     def _name(self) -> str:
-        token = self._rest.pop()[0]
+        token = self._take()
         return next(iter(tomllib.loads(f"{token}=0"))) if token[0] in "\"'" else token
 
     def _header(self) -> KeyPath:
@@ -77,12 +94,14 @@ class _Scanner:
             pass
         return path
 
-    def _pair(self, table: KeyPath) -> None:
+    def _pair(self, table: KeyPath) -> tuple[KeyPath, int]:
         path = self._note((*table, self._name()))
         while self._skip("."):
             path = self._note((*path, self._name()))
         self._skip("=")
+        value_start = self._rest[-1].start()
         self._value(path)
+        return path, value_start
 
     def _value(self, path: KeyPath) -> None:
         if self._skip("{"):
@@ -97,4 +116,4 @@ class _Scanner:
                     count += 1
         else:
             while self._rest[-1][0] not in (",", "]", "}", "\n"):
-                self._rest.pop()
+                self._take()

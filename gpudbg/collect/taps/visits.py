@@ -126,7 +126,7 @@ def _own_views(log: Log, part: _Part, arrived: Mask) -> Iterator[tuple[int, Read
         octets[rows[chosen], thread] = log.rows(4 * (payload[chosen] + rank * stride[chosen]), part.format.size)
         was_read[rows[chosen], thread] = True
     values = part.format.decode(octets)
-    is_whole, lacks_some = was_read.all(axis=1), (arrived[numbers] & ~was_read).any(axis=1)
+    is_whole, lacks_some = np.all(was_read, axis=1), np.any(arrived[numbers] & ~was_read, axis=1)
     with_null = set(row_of[is_null].tolist())
     for row, number in enumerate(numbers.tolist()):
         valid = None if is_whole[row] else np.repeat(was_read[row][:, None], values.shape[-1], axis=1)

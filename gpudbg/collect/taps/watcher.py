@@ -103,7 +103,7 @@ class TapWatcher:
             f"iteration {highest} of block {show(plan.blocks[0])} alone needs {needed:,} MiB, "
             f"and the taps' log has {log.mebibytes:,}",
             place=self._recipe.program.place,
-            hint=f"Record less, with a smaller `shape` or fewer buffers, or build with `-DGPUDBG_TAP_LOG_MIB={needed}`.",
+            hint=f"Use a smaller `shape` or fewer buffers, or build with `-DGPUDBG_TAP_LOG_MIB={needed}`.",
         )
 
 

@@ -310,7 +310,7 @@ struct Snapshot {
     if constexpr (Of::kFitsRegisters && !kOneThreadAtATime) {
       // Were its address to go any further, the variable could no longer live in registers.
       if (space == kThread) {
-        __builtin_memcpy(words, __builtin_assume_aligned(address, alignof(T)), sizeof(T));
+        __builtin_memcpy(words, address, sizeof(T));
         source = {reinterpret_cast<const u8*>(words), space, {}, nullptr, 0};
         return;
       }

@@ -1,0 +1,58 @@
+"""Ways through large arrays that stay in the cache: any array as a matrix, its pieces, and samples of it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpudbg.dtypes import Array, Mask
+
+Index = tuple[slice, slice] | tuple[Array, Array]
+"""Some cells of a matrix: a piece, or rows and columns."""
+
+PIECE = 1 << 16
+
+
+def as_matrix(values: Array) -> Array:
+    """The last axis as columns, and all others as rows."""
+    return values if values.ndim == 2 else values.reshape(-1, max(values.shape[-1], 1) if values.ndim else 1)
+
+
+def pieces(shape: tuple[int, ...]) -> Iterator[tuple[slice, slice]]:
+    rows, columns = shape
+    step = max(1, PIECE // max(columns, 1))
+    for row in range(0, rows, step):
+        for column in range(0, columns, PIECE):
+            yield slice(row, row + step), slice(column, column + PIECE)
+
+
+@functools.lru_cache(maxsize=32)
+def spread(size: int, count: int) -> Array:
+    """Up to `count` numbers below `size`, in order, with no period that could match a tile's."""
+    if size <= count:
+        return np.arange(size)
+    return np.sort(np.random.default_rng(0).choice(size, count, replace=False))
+
+
+def sample(mask: Mask, count: int) -> Array:
+    """The row-major indices of up to `count` of the mask's true cells, from all over it."""
+    flat = mask.ravel()
+    starts = range(0, flat.size, PIECE)
+    before = np.cumsum([0, *(np.count_nonzero(flat[start : start + PIECE]) for start in starts)])
+    ranks = spread(int(before[-1]), count)
+    cuts = np.searchsorted(ranks, before)
+    found = [
+        start + np.flatnonzero(flat[start : start + PIECE])[ranks[low:high] - skipped]
+        for start, low, high, skipped in zip(starts, cuts, cuts[1:], before, strict=False)
+        if high > low
+    ]
+    return np.concatenate(found) if found else ranks
+
+
+def numbers(values: Array) -> Array:
+    """The values in the narrowest floating-point type that holds them and that NumPy is quick with."""
+    if values.dtype.char in "fdFD":
+        return values
+    return values.astype(np.float32 if values.dtype.itemsize <= 2 else np.float64)

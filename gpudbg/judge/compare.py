@@ -1,0 +1,249 @@
+"""Which cells are wrong."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpudbg import dtypes
+from gpudbg.dtypes import Array, Mask
+from gpudbg.judge import rounding, scale
+from gpudbg.judge.cells import Index, as_matrix, numbers, pieces
+from gpudbg.judge.rounding import Cause, Noise
+from gpudbg.judge.tolerance import EXACT, FLOAT32, Bound, Precision, Tolerance, derive, parse_precision, precision_of
+
+_DROPPED_STEP_BIAS = 0.002
+_DROPPED_STEP_NOISE = 0.025
+"""One step dropped from 256 takes 0.4% off a sum, and scatters one of mixed signs by 4%. Neither may pass."""
+_WIDEST_ERROR = 24
+"""Among millions of honest errors, none is this many times the median."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    limit: Bound = EXACT
+    """The bound, for `Evidence.limit`."""
+    wrong: Mask | None = None
+    """None when no cell is wrong, and when `rounding` is set."""
+    rounding: str | None = None
+    """Set when the errors may be rounding, but not of a kind that can pass: what they look like, and the key to set."""
+    excused: Mask | None = None
+    """With `rounding`: the cells that would otherwise be wrong."""
+    zeros_would_pass: bool = False
+
+    @property
+    def count(self) -> int:
+        return 0 if self.wrong is None else int(np.count_nonzero(self.wrong))
+
+    @property
+    def bound(self) -> str:
+        return str(self.limit)
+
+
+def compare(
+    actual: Array,
+    expected: Array,
+    tolerance: Tolerance,
+    *,
+    judged: Mask | None = None,
+    exact_by_default: bool = False,
+    terms: int | None = None,
+    magnitude: Callable[[], Array | float | None] | None = None,
+) -> Comparison:
+    """Compare `actual`, in the dtype it was stored in, with `expected`, which broadcasts to it.
+
+    exact_by_default  the expression only indexes. An expected value is then rounded to `actual`'s dtype, and no more.
+    terms             the inferred length of the longest sum (1 for none); `tolerance.terms` overrides it.
+    magnitude         each cell's sum of its terms' sizes, such as |A| @ |B|. Called only if a cell fails without it.
+    """
+    if actual.size == 0:
+        return Comparison()
+    mask = None if judged is None else _fitted(judged, actual.shape)
+    pair = _Pair(as_matrix(actual), _fitted(expected, actual.shape), mask, actual.shape)
+    stored = precision_of(actual.dtype)
+    with np.errstate(all="ignore"):
+        if tolerance.exact:
+            return Comparison(wrong=pair.outside(EXACT))
+        if tolerance.atol is not None or tolerance.rtol is not None:
+            bound = Bound(tolerance.atol or 0.0, tolerance.rtol or 0.0)
+            return Comparison(bound, pair.outside(bound), zeros_would_pass=pair.zeros_pass(bound))
+        if stored is None or (exact_by_default and tolerance.exact is None and tolerance.precision is None):
+            wrong = pair.outside(EXACT)
+            return pair.as_conversion(wrong, EXACT) or Comparison(wrong=wrong)
+        if pair.identical():
+            return Comparison()
+        stored = min(stored, precision_of(expected.dtype) or stored, key=lambda precision: precision.bits)
+        return _by_arithmetic(pair, stored, tolerance.precision, tolerance.terms or terms, magnitude)
+
+
+def agree(actual: Array, expected: Array, bound: Bound, at: Index) -> Mask:
+    """Cell by cell. The two zeros are equal, and a NaN or an infinity is right where the same is expected."""
+    if bound.is_exact and dtypes.is_integer(actual.dtype) and dtypes.is_integer(expected.dtype):
+        same: Mask = dtypes.widen(actual) == dtypes.widen(expected)
+        return same
+    got, wanted = numbers(actual), numbers(expected)
+    if bound.is_exact:
+        same = got == wanted
+        if actual.dtype != expected.dtype and dtypes.is_float(actual.dtype) and wanted.dtype.kind != "c":
+            same |= (got == numbers(wanted.astype(actual.dtype))) & np.isfinite(got)
+    else:
+        error = np.abs(got - wanted)
+        same = (error <= bound.allowance(wanted, at)) & (error < np.inf)
+    if not same.all() and not np.isfinite(wanted).all():
+        same |= (got == wanted) | (np.isnan(got) & np.isnan(wanted))
+    return same
+
+
+def _fitted(values: Array, shape: tuple[int, ...]) -> Array:
+    return as_matrix(values if values.shape == shape else np.broadcast_to(values, shape))
+
+
+@dataclass(frozen=True)
+class _Pair:
+    """The arrays as matrices."""
+
+    actual: Array
+    expected: Array
+    judged: Mask | None
+    shape: tuple[int, ...]
+
+    def identical(self) -> bool:
+        return all(self._same_bits(piece) for piece in pieces(self.actual.shape))
+
+    def _same_bits(self, piece: Index) -> bool:
+        got, wanted = self.actual[piece], self.expected[piece]
+        if got.dtype == wanted.dtype and got.dtype.itemsize <= 8:
+            return bool((dtypes.bits(got) == dtypes.bits(wanted)).all())
+        return dtypes.is_float(got.dtype) and bool((numbers(got) == numbers(wanted)).all())
+
+    def outside(self, bound: Bound) -> Mask | None:
+        wrong = None
+        for piece in pieces(self.actual.shape):
+            if self._same_bits(piece):
+                continue
+            bad = ~agree(self.actual[piece], self.expected[piece], bound, piece)
+            if self.judged is not None:
+                bad &= self.judged[piece]
+            if bad.any():
+                wrong = np.zeros(self.actual.shape, bool) if wrong is None else wrong
+                wrong[piece] = bad
+        return None if wrong is None else wrong.reshape(self.shape)
+
+    def zeros_pass(self, bound: Bound) -> bool:
+        """Whether the bound lets zeros stand for values that are not zero."""
+        something = False
+        for piece in pieces(self.actual.shape):
+            wanted = numbers(self.expected[piece])
+            counted = (wanted != 0) if self.judged is None else (wanted != 0) & self.judged[piece]
+            if (counted & ~agree(np.zeros_like(wanted), wanted, bound, piece)).any():
+                return False
+            something = something or bool(counted.any())
+        return something
+
+    def as_conversion(self, wrong: Mask | None, bound: Bound) -> Comparison | None:
+        if wrong is None or not (dtypes.is_float(self.actual.dtype) and self.expected.dtype.kind != "c"):
+            return None
+        through = rounding.conversion(self.actual, self.expected, as_matrix(wrong))
+        if through is None:
+            return None
+        message = f'the values are the expected ones rounded to {through.name}: if that is meant, set precision = "{through.name}"'
+        return Comparison(bound, rounding=message, excused=wrong)
+
+
+def _by_arithmetic(
+    pair: _Pair,
+    stored: Precision,
+    precision: str | None,
+    terms: int | None,
+    magnitude: Callable[[], Array | float | None] | None,
+) -> Comparison:
+    # Nothing computes in 8 bits or fewer: such a type is only stored.
+    arithmetic = parse_precision(precision) if precision else stored if stored.bits >= 8 else FLOAT32
+    size = scale.measure(pair.expected, pair.judged)
+    bound = derive(arithmetic, stored, terms, size)
+    wrong = pair.outside(bound)
+    if wrong is not None and magnitude is not None and (total := magnitude()) is not None:
+        # The length of a vector of random terms, from the sum of their sizes.
+        least = np.nan_to_num(np.abs(total) * (1.6 / math.sqrt(terms or 1)), posinf=0)
+        size = replace(size, least=_fitted(np.asarray(least), pair.shape))
+        bound = replace(bound, scale=size)
+        wrong = pair.outside(bound)
+    if wrong is None and min(arithmetic.bits, stored.bits) >= FLOAT32.bits:
+        return Comparison(bound, zeros_would_pass=size.typical < 1e3 * bound.atol and pair.zeros_pass(bound))
+    noise = rounding.measure(pair.actual, pair.expected, pair.judged, size)
+    if wrong is None:
+        return _passed(pair, bound, noise, arithmetic, stored)
+    if converted := pair.as_conversion(wrong, bound):
+        return converted
+    if noise is None:
+        return Comparison(bound, wrong)
+    cause = rounding.cause(noise, arithmetic, terms)
+    if cause is None:
+        return _beyond_noise(pair, bound, noise) or Comparison(bound, wrong)
+    wide = _widened(bound, noise.level * (4 if noise.is_few else 1), cause)
+    if (outliers := pair.outside(wide)) is not None:
+        return Comparison(wide, outliers)
+    if precision and cause.terms and cause.precision == arithmetic and arithmetic.bits < FLOAT32.bits:
+        return _passed_as_sums(pair, wide, noise, wrong, arithmetic)
+    return Comparison(bound, rounding=_advice(noise, cause, terms), excused=wrong)
+
+
+def _widened(bound: Bound, level: float, cause: Cause | None) -> Bound:
+    """A bound that takes in all of a noise with that median."""
+    extra = min(_WIDEST_ERROR * level, 2.0)
+    source = f"{cause.precision.name} rounding" if cause else "noise"
+    atol = max(bound.atol, cause.precision.smallest if cause else 0.0)
+    reason = f"the {source} of {level:.1g} that most cells show"
+    return Bound(atol, bound.rtol + extra, bound.stol + extra, bound.scale, reason)
+
+
+def _beyond_noise(pair: _Pair, bound: Bound, noise: Noise) -> Comparison | None:
+    """Where a mistake lies on top of a lower precision's rounding, the cells with the mistake."""
+    if not (bound.stol / 8 < noise.quartile < 0.002 and noise.level > 4 * _WIDEST_ERROR * noise.quartile):
+        return None
+    wide = _widened(bound, noise.quartile, None)
+    wrong = pair.outside(wide)
+    return None if wrong is None else Comparison(wide, wrong)
+
+
+def _passed(pair: _Pair, bound: Bound, noise: Noise | None, arithmetic: Precision, stored: Precision) -> Comparison:
+    """Each cell is within a coarse bound. Together they can still show an error that is smaller than it."""
+    result = Comparison(bound, zeros_would_pass=pair.zeros_pass(bound))
+    if noise is None or not noise.leans:
+        return result
+    unit = max(arithmetic.unit, stored.unit)
+    if abs(noise.bias) > 2.5 * unit + bound.stol - 6 * arithmetic.unit:
+        tight = Bound(bound.atol, abs(noise.bias) / 2)
+        return Comparison(tight, pair.outside(tight))
+    if abs(rounding.lean(noise, stored)) < _DROPPED_STEP_BIAS:
+        return result
+    message = (
+        f"every cell is within the bound, but on average they are {abs(noise.bias):.2%} too "
+        f"{'large' if noise.bias > 0 else 'small'}, which truncation could give and so could a dropped term: "
+        "if that is meant, set rtol and atol"
+    )
+    return replace(result, rounding=message, excused=pair.outside(EXACT))
+
+
+def _passed_as_sums(pair: _Pair, bound: Bound, noise: Noise, excused: Mask, precision: Precision) -> Comparison:
+    if noise.level < _DROPPED_STEP_NOISE and not (noise.leans and abs(noise.bias) >= _DROPPED_STEP_BIAS):
+        return Comparison(bound, zeros_would_pass=pair.zeros_pass(bound))
+    message = (
+        f"errors of about {noise.level:.1%} can come from long sums in {precision.name}, but would also hide a "
+        "dropped term: use shorter sums or small whole numbers as inputs, or set rtol and atol to accept them"
+    )
+    return Comparison(bound, rounding=message, excused=excused)
+
+
+def _advice(noise: Noise, cause: Cause, terms: int | None) -> str:
+    name = cause.precision.name
+    if cause.precision is FLOAT32 and cause.terms:
+        what, keys = "long float32 sums", f"terms = {cause.terms}"
+    elif cause.terms:
+        what, keys = f"{name} sums" + ("" if terms else f" of some {cause.terms:,} terms"), f'precision = "{name}"'
+    else:
+        what, keys = name, f'precision = "{name}"'
+    return f"the errors, about {noise.level:.1g} of each value, are the size of the rounding of {what}: if that is meant, set {keys}"

@@ -74,6 +74,8 @@ class Entry:
     block: Dim3
     wave_size: int
     device: str
+    debug_build: bool | None = None
+    """Whether the kernel was built for debugging, where the target can tell."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,8 @@ class Ended:
     """ "exited with code 1", "was killed by SIGKILL"."""
     output: str
     """The end of what it printed."""
+    kernels: tuple[str, ...] = ()
+    """Those that it launched."""
 
 
 @dataclass(frozen=True)

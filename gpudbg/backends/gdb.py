@@ -85,7 +85,8 @@ class GdbTarget(ABC):
             self.debugger = Debugger(
                 [*debugger, "--nx", "--quiet", "--interpreter=mi3"],
                 cwd=self.folder,
-                env={**os.environ, "SHELL": "/bin/sh"},
+                # cuda-gdb's work files go into the folder too, so they are removed even when it is killed.
+                env={**os.environ, "SHELL": "/bin/sh", "TMPDIR": str(self.folder)},
                 transcript=settings.transcript,
                 patience=max(settings.patience, _SECONDS_TO_OBEY),
             )
@@ -175,11 +176,20 @@ class GdbTarget(ABC):
 
     def users_place(self, options: str = "") -> tuple[str | None, int | None]:
         """The innermost frame of the selected thread that is in the user's own source."""
-        for frame in self.debugger.attempt(f"-stack-list-frames {options} 0 60").fields.get("stack", []):
-            file = frame.get("fullname") or frame.get("file")
-            if file and "line" in frame and self.is_users(file):
-                return file, int(frame["line"])
+        frames = self.debugger.attempt(f"-stack-list-frames {options} 0 60").fields.get("stack", [])
+        for frame in self.users_frames(frames):
+            return frame.get("fullname") or frame["file"], int(frame["line"])
         return None, None
+
+    def users_frames(self, frames: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        return [frame for frame in frames if "line" in frame and self.is_users(frame.get("fullname") or frame["file"])]
+
+    def is_host_memory(self, address: int) -> bool:
+        """Whether the program itself can read there. Ranges that the driver only reserves cannot be read."""
+        with contextlib.suppress(OSError):
+            ranges = re.findall(r"^(\w+)-(\w+) r", Path(f"/proc/{self.pid}/maps").read_text(errors="replace"), re.M)
+            return any(int(start, 16) <= address < int(end, 16) for start, end in ranges)
+        return False
 
     def crash(self, halt: Halt) -> Fault:
         printed = self._launcher.output().strip().splitlines()[-1:]
@@ -246,17 +256,18 @@ class GdbTarget(ABC):
         reply = self.debugger.attempt(console(command))
         return reply.printed if reply.error is None else reply.error
 
-    def dumped(self, name: str, size: int, reply: Reply) -> bytes | Missing:
+    def dumped(self, name: str, size: int, reply: Reply | None = None) -> bytes | Missing:
         """What a `dump` into the file `name` left."""
         path = self.folder / name
+        failed = reply and reply.error
         try:
-            data = path.read_bytes() if reply.error is None else b""
+            data = b"" if failed else path.read_bytes()
         except OSError as error:
             return Missing(f"the debugger's dump is lost: {error.strerror}")
         finally:
             path.unlink(missing_ok=True)
-        if reply.error is not None:
-            return Missing(reply.error.strip())
+        if failed:
+            return Missing(failed.strip())
         return data if len(data) == size else Missing(f"a short read: {len(data):,} of {size:,} bytes")
 
     def _ptype(self, what: str) -> str | None:

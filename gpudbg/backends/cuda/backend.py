@@ -1,0 +1,90 @@
+"""Finds the GPU and the CUDA tools, and builds with nvcc."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from gpudbg.backends import tools
+from gpudbg.backends.base import Build, Command, Entry, Requirement, Settings, Target
+from gpudbg.backends.building import cached_build
+from gpudbg.backends.cuda.target import CudaTarget
+from gpudbg.backends.registry import GPU
+from gpudbg.geometry import Dim3, flatten, volume
+
+_TOOLKIT = "Install the CUDA toolkit (conda: cuda-nvcc and cuda-gdb), and put its bin folder on the PATH."
+_ARCHITECTURE_FLAGS = ("-arch", "--gpu-architecture", "-gencode", "--generate-code")
+
+# Measured on an H100 with cuda-gdb 13.0.
+_START_SECONDS = 1.2
+_STOP_SECONDS, _FULL_GPU_STOP_SECONDS = 0.06, 0.45
+_STOPS_A_VISIT = 1.5
+_READ_SECONDS_A_THREAD = 0.00015
+_RESIDENT_THREADS = 132 * 1024
+
+
+class CudaBackend:
+    name = "cuda"
+    on_gpu = True
+    can_reverse = False
+
+    def __init__(self, debugger: Sequence[str] | None = None) -> None:
+        homes = (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda")
+        folders = [Path(home) / "bin" for home in homes if home]
+        self._nvcc = tools.find("nvcc", *folders)
+        self._sanitizer = tools.find("compute-sanitizer", *folders)
+        self._debugger_name = debugger[0] if debugger else "cuda-gdb"
+        self.debugger = tools.debugger_words(debugger, "cuda-gdb", *folders)
+
+    def requirements(self) -> list[Requirement]:
+        names = ", ".join(dict.fromkeys(name for name, _ in _gpus())) or None
+        return [
+            Requirement(GPU, names, "Check that `nvidia-smi` lists an NVIDIA GPU, or use --backend cpu."),
+            Requirement("nvcc", self._nvcc, _TOOLKIT, "build"),
+            Requirement(self._debugger_name, (self.debugger and " ".join(self.debugger)) or None, _TOOLKIT),
+            Requirement("compute-sanitizer", self._sanitizer, _TOOLKIT, "place races with --repeat"),
+        ]
+
+    def build(self, build: Build) -> Path:
+        nvcc = self._nvcc or "nvcc"
+
+        def command(units: list[Path], flags: list[str], output: Path) -> list[str]:
+            return [nvcc, *_own_flags(flags, build.debug), *map(str, units), *flags, "-o", str(output)]
+
+        return cached_build(build, compiler=[nvcc], command=command)
+
+    def start(self, command: Command, settings: Settings) -> Target:
+        return CudaTarget(self.debugger or [self._debugger_name], command, settings)
+
+    def breakpoint_seconds(self, entry: Entry, blocks: Collection[Dim3], visits: int) -> float:
+        threads = volume(entry.block)
+        at_once = max(_RESIDENT_THREADS // threads, 1)
+        fullness = min(volume(entry.grid) / at_once, 1.0)
+        stop = _STOP_SECONDS + (_FULL_GPU_STOP_SECONDS - _STOP_SECONDS) * math.sqrt(fullness)
+        waves = {flatten(block, entry.grid) // at_once for block in blocks}
+        # Blocks that come before the watched ones stop only as they start.
+        stops = len(waves) * visits * _STOPS_A_VISIT + 4 * max(waves, default=0)
+        return _START_SECONDS + stops * stop + len(blocks) * visits * threads * _READ_SECONDS_A_THREAD
+
+
+def _gpus() -> list[tuple[str, str]]:
+    """Each GPU's name and compute capability."""
+    smi = tools.find("nvidia-smi", "/usr/local/nvidia/bin", "/usr/lib/wsl/lib")
+    listed = smi and tools.output_of(smi, "--query-gpu=name,compute_cap", "--format=csv,noheader")
+    rows = [line.rpartition(",") for line in (listed or "").splitlines()]
+    return [(name, capability.strip().replace(".", "")) for name, _, capability in rows if name]
+
+
+def _own_flags(flags: Sequence[str], debug: bool) -> list[str]:
+    """Each is left out when the user's flags settle the same thing."""
+    own = ["-g"]
+    if "-G" not in flags and "--device-debug" not in flags:
+        own.append("-G" if debug else "-lineinfo")
+    if not any(flag.startswith(("-O", "--optimize")) for flag in flags):
+        own.append("-O3")  # With -G it applies to the host alone.
+    if not any(flag.startswith(_ARCHITECTURE_FLAGS) for flag in flags):
+        for capability in sorted({capability for _, capability in _gpus()} or {"90"}):
+            own.append(f"-gencode=arch=compute_{capability},code=sm_{capability}")
+    return own

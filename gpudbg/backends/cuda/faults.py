@@ -1,0 +1,47 @@
+"""Turns a stop that is no breakpoint into a fault with its place."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from gpudbg.backends.cuda.warps import point
+from gpudbg.backends.gdb import GdbTarget, Halt
+from gpudbg.verdict import Fault
+
+_API_ERROR = re.compile(r"(Runtime|Driver) API error detected: (\w+) returned (\w+)(?:\(.*?\))?:? ?(.*)", re.IGNORECASE)
+_ANSWERS = re.compile(r"NotReady|NOT_READY|AlreadyEnabled|ALREADY_ENABLED|CudartUnloading|DEINITIALIZED")
+"""Error codes that are only the answer to a question."""
+_DRIVER_WORK = re.compile(r"cu(?:Launch|Memcpy|Memset|MemAlloc|MemFree|TensorMap|FuncSetAttribute)")
+"""Frameworks probe the driver with other calls as they start, and expect those to fail."""
+
+
+def fault_at(target: GdbTarget, halt: Halt, hang: str) -> Fault | None:
+    """None when the program can go on. `hang` says what had not happened when time ran out."""
+    focus = halt.fields.get("CudaFocus")
+    block, thread = (point(focus["blockIdx"]), point(focus["threadIdx"])) if focus else (None, None)
+    if halt.cause == "hang":
+        return Fault("hang", target.hang(hang), *target.users_place(), block, thread)
+    if halt.signal is None:
+        return None
+    meaning = str(halt.fields.get("signal-meaning", halt.signal))
+    if halt.signal == "CUDA API ERROR":
+        return _failed_call(target, meaning)
+    if not halt.signal.startswith("CUDA_EXCEPTION"):
+        return target.crash(halt)
+    file, line = target.users_place()
+    # The warp has run on a little. The exception's own line is that of the instruction at fault.
+    named = halt.fields.get("filename")
+    if named and "line" in halt.fields and (file is None or Path(named).name == Path(file).name):
+        file, line = file or named, int(halt.fields["line"])
+    message = f"device exception: {halt.fields.get('exception_name', meaning)}"
+    return Fault("exception", message, file, line, block, thread)
+
+
+def _failed_call(target: GdbTarget, meaning: str) -> Fault | None:
+    if parts := _API_ERROR.search(meaning):
+        layer, call, code, text = parts.groups()
+        if _ANSWERS.search(code) or (layer.lower() == "driver" and not _DRIVER_WORK.match(call)):
+            return None
+        meaning = f"{call} returned {code}" + (f" ({text.strip()})" if text.strip() else "")
+    return Fault("api-error", meaning, *target.users_place())

@@ -1,0 +1,158 @@
+"""Device memory, always through an explicit address space: cuda-gdb's plain reads of it return zeros."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from gpudbg.backends.base import Missing
+from gpudbg.backends.cuda.warps import Lanes
+from gpudbg.backends.gdb import GdbTarget
+from gpudbg.errors import ToolError
+from gpudbg.mi.records import console
+
+DeviceSpace = Literal["global", "shared", "local"]
+
+_WINDOW = 1 << 24
+"""Shared and local memory each appear in the generic address space as a window of this size."""
+_MOST_SHARED = 1 << 18
+"""Shared offsets lie below this. The stack grows down from the top of the local window."""
+_READ_BYTES, _WRITE_BYTES, _LITERAL_BYTES = 1 << 27, 1 << 22, 1 << 13
+
+
+@dataclass(frozen=True)
+class Span:
+    space: DeviceSpace
+    lanes: Lanes
+    lane: int
+    address: int
+    size: int
+
+
+class Memory:
+    def __init__(self, target: GdbTarget, has_python: bool) -> None:
+        self._target = target
+        self._has_python = has_python
+        self._is_window: dict[int, bool] = {}
+
+    def resolve(self, address: int, lanes: Lanes) -> tuple[DeviceSpace, int]:
+        """The space and the address within it. The address is generic, or a bare offset that a cast left."""
+        window, offset = divmod(address, _WINDOW)
+        space: DeviceSpace = "shared" if offset < _MOST_SHARED else "local"
+        if window and window not in self._is_window:
+            if not isinstance(self.read_global(address, 1), Missing):
+                self._is_window[window] = False
+            elif self._reads_alike(address, space, offset, lanes):
+                self._is_window[window] = True
+        is_window = self._is_window.get(window, False) if window else address != 0
+        return (space, offset) if is_window else ("global", address)
+
+    def _reads_alike(self, address: int, space: DeviceSpace, offset: int, lanes: Lanes) -> bool:
+        """Tells a window from a wild or a host pointer. A generic read alone cannot: it falls back on the host."""
+        if self._target.is_host_memory(address):
+            return False
+        self._target.debugger.ask(lanes.focus())
+        generic = self._target.number(f"*(@generic unsigned char*){address}")
+        return generic is not None and generic == self._target.number(f"*(@{space} unsigned char*){offset}")
+
+    def read_global(self, address: int, size: int) -> bytes | Missing:
+        parts = []
+        for start in range(0, size, _READ_BYTES):
+            length = min(_READ_BYTES, size - start)
+            command = console(f"dump binary value global *(@global char*){address + start}@{length}")
+            part = self._target.dumped("global", length, self._target.debugger.attempt(command))
+            if isinstance(part, Missing):
+                return Missing(_plain(part.reason))
+            parts.append(part)
+        return b"".join(parts)
+
+    def write_global(self, address: int, data: bytes) -> None:
+        for start in range(0, len(data), _WRITE_BYTES):
+            part = data[start : start + _WRITE_BYTES]
+            if self._has_python:
+                (self._target.folder / "write.bin").write_bytes(part)
+                if self._target.debugger.attempt(console(f"python gpudbg_write({address + start})")).error is None:
+                    continue
+            self._target.debugger.send(_assignments("global", address + start, part))
+        if self.read_global(address, len(data)) != data:
+            raise ToolError(
+                f"cuda-gdb did not write {len(data):,} bytes to device memory at {address:#x}",
+                hint="Check the tensor's shape. `gpudbg doctor --self-test` shows whether writes work here.",
+            )
+
+    def fill_shared(self, lanes: Lanes, start: int, byte: int) -> None:
+        self._target.debugger.ask(lanes.focus())
+        size = self._target.number("$aggr_smem_size") or 0
+        data = bytes([byte]) * max(size - start, 0)
+        self._target.debugger.send(_assignments("shared", start, data))
+        if data and self.read([Span("shared", lanes, lanes.lanes[0], start, len(data))]) != [data]:
+            raise ToolError("cuda-gdb did not write to shared memory", hint="Run `gpudbg doctor --self-test`.")
+
+    def read(self, spans: Sequence[Span]) -> list[bytes | Missing]:
+        if not self._has_python:
+            values = [(s.lanes, s.lane, f"*(@{s.space} char*){s.address}@{s.size}", s.size) for s in spans]
+            return self.read_values(values)
+        listed = [(span.space, span.lanes.warp, span.lane, span.address, span.size) for span in spans]
+        (self._target.folder / "spans.json").write_text(json.dumps(listed))
+        reply = self._target.debugger.ask(console("python gpudbg_read()"))
+        failures = json.loads(reply.printed.splitlines()[-1])
+        reasons = [failures.get(str(number)) for number in range(len(spans))]
+        return self._split("spans.bin", [span.size for span in spans], reasons)
+
+    def read_values(self, wanted: Sequence[tuple[Lanes, int, str, int]]) -> list[bytes | Missing]:
+        """The bytes of each expression in one lane. The debugger has no way to read registers across lanes."""
+        order = sorted(range(len(wanted)), key=lambda n: (wanted[n][0].warp, wanted[n][1]))
+        commands: list[str] = []
+        positions, focus = [], None
+        for number in order:
+            lanes, lane, expression, _ = wanted[number]
+            if focus != (lanes.warp, lane):
+                focus, switch = (lanes.warp, lane), len(commands)
+                commands.append(lanes.focus(lane))
+            positions.append((switch, len(commands)))
+            commands.append(console(f"append binary value values.bin {expression}"))
+        replies = self._target.debugger.send(commands)
+        sizes = [wanted[number][3] for number in order]
+        found = self._split("values.bin", sizes, [replies[dump].error for _, dump in positions])
+        results: dict[int, bytes | Missing] = {}
+        for number, (switch, _), data in zip(order, positions, found, strict=True):
+            # After a switch that failed, the value is another lane's.
+            failed = replies[switch].error
+            results[number] = Missing(failed) if failed else data
+        return [results[number] for number in range(len(wanted))]
+
+    def _split(self, name: str, sizes: Sequence[int], reasons: Sequence[str | None]) -> list[bytes | Missing]:
+        """Cuts up a file that holds the reads that did not fail, one after another."""
+        total = sum(size for size, reason in zip(sizes, reasons, strict=True) if reason is None)
+        data = self._target.dumped(name, total)
+        results: list[bytes | Missing] = []
+        position = 0
+        for size, reason in zip(sizes, reasons, strict=True):
+            if reason is not None:
+                results.append(Missing(_plain(reason)))
+            else:
+                results.append(data if isinstance(data, Missing) else data[position : position + size])
+                position += size
+        return results
+
+
+def _assignments(space: DeviceSpace, address: int, data: bytes) -> list[str]:
+    """`restore` reports success and writes nothing to the device, so the bytes go as array literals."""
+    commands = []
+    whole = len(data) - len(data) % 8 if address % 8 == 0 else 0
+    for name, dtype, first, end in (("long", "<i8", 0, whole), ("char", "i1", whole, len(data))):
+        for start in range(first, end, _LITERAL_BYTES):
+            numbers = np.frombuffer(data[start : min(start + _LITERAL_BYTES, end)], dtype).tolist()
+            literal = ",".join(map(str, numbers))
+            commands.append(console(f"set var *(@{space} {name}*){address + start}@{len(numbers)}={{{literal}}}"))
+    return commands
+
+
+def _plain(reason: str) -> str:
+    if "optimized out" in reason:
+        return "optimised out"
+    return "the address is outside the memory that the kernel has" if "INVALID_MEMORY_ACCESS" in reason else reason

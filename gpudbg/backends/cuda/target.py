@@ -1,0 +1,241 @@
+"""A program under cuda-gdb: run control from one kernel's entry, through its sites, to its exit."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import shutil
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gpudbg.backends.base import (
+    Argument,
+    Arrival,
+    Command,
+    Data,
+    Ended,
+    Entry,
+    Exit,
+    Interrupted,
+    Missing,
+    Position,
+    Read,
+    Settings,
+    Site,
+    Stop,
+)
+from gpudbg.backends.cuda.arguments import KernelEntry
+from gpudbg.backends.cuda.faults import fault_at
+from gpudbg.backends.cuda.memory import Memory
+from gpudbg.backends.cuda.sites import Sites
+from gpudbg.backends.cuda.variables import Variables, lanes_of
+from gpudbg.backends.cuda.warps import AddressCensus, TrapCensus, point
+from gpudbg.backends.datatypes import Described
+from gpudbg.backends.gdb import GdbTarget, Halt
+from gpudbg.backends.symbols import names_kernel
+from gpudbg.backends.turns import gpu_turn
+from gpudbg.errors import ToolError
+from gpudbg.geometry import Dim3, Space
+from gpudbg.mi.records import console
+from gpudbg.verdict import Fault
+
+_SETUP = [
+    console(f"set cuda {setting}")
+    for setting in (
+        "break_on_launch application",
+        # The launch call then returns when the kernel has ended, which is how its exit is found.
+        "launch_blocking on",
+        "api_failures stop",
+        # Otherwise a dead variable gives the value that it had when it was last read.
+        "ptx_cache off",
+        "step_divergent_lanes off",
+    )
+]
+_LAUNCH_CALL = re.compile(r"cu(?:Graph)?Launch")
+_WARP_SIZE = 32
+
+
+class CudaTarget(GdbTarget):
+    def __init__(self, debugger: Sequence[str], command: Command, settings: Settings) -> None:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(gpu_turn(settings.progress))
+            super().__init__(debugger, command, settings, _SETUP)
+            stack.callback(super().close)
+            shutil.copy(Path(__file__).with_name("in_debugger.py"), self.folder)
+            probe = console("python gdb.cuda.Warp.is_broken, gpudbg_read")
+            self._has_python = self.debugger.send([console("source in_debugger.py"), probe])[-1].error is None
+            self._held = stack.pop_all()
+        self._memory = Memory(self, self._has_python)
+        self._reader = Variables(self, self._memory)
+        self._grid_id: int | None = None
+        self._host_thread = "1"
+        self._exit: str | None = None
+        self._refocus: list[str] = []
+        self._reported: list[Arrival] = []
+        self.launched: list[str] = []
+        """Every kernel that has started so far."""
+
+    def close(self) -> None:
+        self._held.close()
+
+    def run_to_launch(self, kernel: str) -> Entry | Fault | Ended | Interrupted:
+        self._drop_exit()
+        while True:
+            halt = self._go_on()
+            if isinstance(halt, Ended):
+                return replace(halt, kernels=tuple(dict.fromkeys(self.launched)))
+            if trouble := self._trouble(halt, f"the program had not launched `{kernel}`"):
+                return trouble
+            focus = halt.fields.get("CudaFocus")
+            if focus and int(focus["grid"]) != self._grid_id:
+                self._grid_id = int(focus["grid"])
+                self.launched.append(halt.fields["frame"]["func"])
+                if names_kernel(self.launched[-1], kernel):
+                    return self.enter(focus, halt.fields["frame"])
+
+    def enter(self, focus: dict[str, Any], frame: dict[str, Any]) -> Entry:
+        """Takes up the kernel that has the focus."""
+        self._grid_id = int(focus["grid"])
+        running = next(row for row in self._table("kernels") if row["grid"] == focus["grid"])
+        device = next(row for row in self._table("devices") if row["device"] == focus["device"])
+        block = point(running["blockDim"])
+        declared = [argument["name"] for argument in frame.get("args", [])]
+        self._entry = KernelEntry(self, declared)
+        self._variables.clear()
+        census = (TrapCensus if self._has_python else AddressCensus)(self, self._grid_id, block)
+        # From sm_80 on, the driver keeps the first KiB of a block's shared memory.
+        reserved = 1024 if int(re.sub(r"\D", "", device["sm_type"])) >= 80 else 0
+        self._sites = Sites(self, self._memory, census, int(frame["addr"], 16), reserved)
+        self._kernel_focus = (
+            f"-cuda-focus-switch device {focus['device']} sm {focus['sm']} warp {focus['warp']} lane {focus['lane']}"
+        )
+        is_debug = bool(declared or self.debugger.attempt("-stack-list-variables 0").fields.get("variables"))
+        return Entry(frame["func"], point(running["gridDim"]), block, _WARP_SIZE, device["name"], is_debug)
+
+    def arguments(self, names: Sequence[str | None]) -> list[Argument]:
+        self.debugger.ask(self._kernel_focus)
+        return self._entry.arguments(names)
+
+    def address_of(self, expression: str) -> int:
+        self.debugger.ask(self._kernel_focus)
+        return self._entry.address_of(expression)
+
+    def find_globals(self, name: str) -> list[int]:
+        """Only those of the kernel's own module, where that is known: other modules may have one of the same name."""
+        found = self._entry.module.addresses_of(name) if self._entry.module else []
+        found = found or [address for address in [self.number(f"&{name}")] if address]
+        return [address for address in found if not isinstance(self.read_global(address, 1), Missing)]
+
+    def read_global(self, address: int, size: int) -> bytes | Missing:
+        return self._memory.read_global(address, size)
+
+    def write_global(self, address: int, data: bytes) -> None:
+        self._memory.write_global(address, data)
+
+    def watch(self, sites: Sequence[Site], blocks: Collection[Dim3], *, poison_shared: bool = False) -> None:
+        self._sites.watch(sites, blocks, poison_shared)
+
+    def resume(self) -> Stop:
+        self._exit = self._exit or self._break_at_exit()
+        while True:
+            stop = self._stop_for(self._go_on(self._sites.switches()), ())
+            if stop != []:
+                return stop
+
+    def step(self, arrival: Arrival) -> Position | Stop:
+        self._exit = self._exit or self._break_at_exit()
+        lanes = lanes_of(arrival)
+        halt = self.go("-exec-next", before=[*self._sites.switches(), lanes.focus()])
+        # Warps that the step left alone are still trapped, and have been reported.
+        stop = self._stop_for(halt, [seen for seen in self._reported if lanes_of(seen).warp != lanes.warp])
+        if isinstance(halt, Ended) or not isinstance(stop, list) or "CudaFocus" not in halt.fields:
+            return stop if stop != [] else self.resume()
+        frame, code = halt.fields["frame"], int(halt.fields["frame"]["addr"], 16)
+        here = replace(arrival, stage="", code=code)
+        if stages := self._sites.stages.get(code):
+            # A warp that steps onto a site has not trapped. With the focus on it, the debugger lifts it over.
+            self._refocus = [lanes.focus()]
+            stop = [seen for seen in stop if lanes_of(seen).warp != lanes.warp]
+            stop += [replace(here, stage=stage) for stage in stages]
+        self._reported = [*self._reported, *stop]
+        return stop or Position(frame.get("fullname", ""), int(frame.get("line", 0)), here)
+
+    def read(self, reads: Sequence[Read]) -> list[Data]:
+        return self._reader.read(reads)
+
+    def select(self, arrival: Arrival) -> list[str]:
+        return [lanes_of(arrival).focus()]
+
+    def space_of(self, arrival: Arrival, described: Described) -> Space:
+        return self._reader.space_of(arrival, described)
+
+    def is_device_code(self, location: dict[str, Any]) -> bool:
+        return ".text." in self.console(f"info symbol {location['addr']}")
+
+    def users_frames(self, frames: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Without nvcc's launch stubs, the last of which bears the kernel's own name and line."""
+        stubs = [number for number, frame in enumerate(frames) if "__device_stub" in frame.get("func", "")]
+        return super().users_frames(frames[stubs[-1] + 2 :] if stubs else frames)
+
+    def _go_on(self, before: Sequence[str] = ()) -> Halt | Ended:
+        # With the focus on the device, cuda-gdb first steps that warp over its breakpoint. That takes 40 ms,
+        # and loses the visit of a warp that is at a site but has not trapped.
+        focus, self._refocus = self._refocus or [f"-thread-select {self._host_thread}"], []
+        self._reported = []
+        return self.go(before=[*before, *focus] if self._started else [])
+
+    def _stop_for(self, halt: Halt | Ended, known: Sequence[Arrival]) -> Stop:
+        if isinstance(halt, Ended):
+            return halt
+        if halt.fields.get("bkptno") == self._exit:
+            return self._leave()
+        trouble = self._trouble(halt, "the kernel had not ended")
+        if isinstance(trouble, Fault):
+            return trouble
+        arrivals = [arrival for arrival in self._sites.arrivals() if arrival not in known]
+        self._reported += arrivals
+        if trouble and arrivals:
+            self.interrupt()  # The next wait reports it.
+        return arrivals or trouble or []
+
+    def _trouble(self, halt: Halt, hang: str) -> Fault | Interrupted | None:
+        return fault_at(self, halt, hang) or (Interrupted() if halt.cause == "interrupt" else None)
+
+    def _break_at_exit(self) -> str:
+        """A breakpoint where the driver's launch call returns."""
+        listed = self.debugger.ask("-thread-list-ids").record.text
+        for thread in sorted(set(re.findall(r'\bthread-id="(\d+)"', listed)), key=int):
+            stack = self.debugger.send([f"-thread-select {thread}", "-stack-list-frames 0 80"])[-1].fields.get(
+                "stack", []
+            )
+            calls = [number for number, frame in enumerate(stack[:-1]) if _LAUNCH_CALL.match(frame.get("func", ""))]
+            if calls:
+                self._host_thread = thread
+                reply = self.debugger.ask(f"-break-insert -p {thread} *{stack[calls[-1] + 1]['addr']}")
+                return str(reply.fields["bkpt"]["number"])
+        raise ToolError(
+            "no host thread is waiting in a launch call, so the kernel's end cannot be found",
+            hint="Kernels in a CUDA graph, or launched by another kernel, are not supported. Launch this one directly.",
+        )
+
+    def _drop_exit(self) -> None:
+        number, self._exit = self._exit, None
+        if number:
+            self.debugger.ask(f"-break-delete {number}")
+            self._sites.finish()
+
+    def _leave(self) -> Exit:
+        self._drop_exit()
+        if any(row["grid"] == str(self._grid_id) and int(row["sms_mask"], 16) for row in self._table("kernels")):
+            raise ToolError(
+                "the launch call returned while the kernel was still running, so its output cannot be trusted",
+                hint="Launch the kernel directly, outside any CUDA graph.",
+            )
+        return Exit()
+
+    def _table(self, name: str) -> list[dict[str, str]]:
+        # The `invocation` of a kernel holds braces and brackets that are not always escaped.
+        text = self.debugger.ask(f"-cuda-info-{name}").record.text
+        return [dict(re.findall(r'(\w+)="([^"]*)"', row)[::-1]) for row in text.split("Row={")[1:]]

@@ -1,0 +1,41 @@
+"""Finds compilers and debuggers."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from gpudbg.mi import children
+
+
+def find(name: str, *folders: str | Path | None) -> str | None:
+    """On the PATH, or else in one of the vendor's usual folders."""
+    return shutil.which(name) or shutil.which(name, path=os.pathsep.join(str(folder) for folder in folders if folder))
+
+
+def debugger_words(chosen: Sequence[str] | None, name: str, *folders: str | Path | None) -> list[str] | None:
+    """The user's choice (also GPUDBG_DEBUGGER), or the usual debugger; None when it is not there."""
+    words = list(chosen or shlex.split(os.environ.get("GPUDBG_DEBUGGER", "")))
+    found = shutil.which(words[0]) if words else find(name, *folders)
+    return [str(Path(found).absolute()), *words[1:]] if found else None
+
+
+@cache
+def output_of(*words: str) -> str | None:
+    """What a quick command prints; None when it fails."""
+    try:
+        code, output = children.run(words, timeout=20)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return output if code == 0 else None
+
+
+def version_of(words: Sequence[str]) -> str | None:
+    number = re.search(r"(?<![\w.-])\d+\.\d+(?:\.\d+)?", output_of(*words, "--version") or "")
+    return number[0] if number else None

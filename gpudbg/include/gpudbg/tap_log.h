@@ -93,11 +93,11 @@ struct alignas(128) Log {
 
 }  // namespace gpudbg
 
-// Units that are linked together share one. Without -rdc, nvcc gives each unit its own, and refuses a weak one.
+// Units that are linked together share one. Without -rdc, nvcc gives each unit its own, and refuses `inline`.
 extern "C" {
 #if defined(__NVCC__) && !defined(__CUDACC_RDC__) && !defined(GPUDBG_CPU)
 __device__ gpudbg::Log gpudbg_taps_v1;
 #else
-GPUDBG_DEVICE __attribute__((weak)) gpudbg::Log gpudbg_taps_v1;
+GPUDBG_DEVICE inline gpudbg::Log gpudbg_taps_v1;
 #endif
 }

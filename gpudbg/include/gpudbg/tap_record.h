@@ -162,6 +162,8 @@ GPUDBG_INLINE void publish(Record record, u64 lanes) {
   atomicMax(&log.lost[record.slot], ~record.iteration);
 }
 
+GPUDBG_INLINE bool is_same(Group group, u32 value) { return group.all(value == group.of_leader(value)); }
+
 GPUDBG_COLD void record_one(const Wanted& wanted, u32 slot, const Source& source, Facts facts, u32 type, Group group) {
   Log& log = gpudbg_taps_v1;
   const Control& control = log.control;
@@ -179,10 +181,7 @@ GPUDBG_COLD void record_one(const Wanted& wanted, u32 slot, const Source& source
   record.detail = view.own ? words_in(view.bytes) : u32(u64(source.address));
   record.slot = u16(slot), record.first_thread = u16(thread_number() - group.lane());
   record.tap = u8(wanted.number), record.type = u8(type), record.space = source.space, record.own_view = view.own;
-  const bool is_as_leader = (record.iteration == group.of_leader(record.iteration)) &
-                            (record.detail == group.of_leader(record.detail)) &
-                            (source.space == group.of_leader(source.space));
-  const bool agree = group.all(is_as_leader);
+  const bool agree = is_same(group, record.iteration) && is_same(group, record.detail) && is_same(group, source.space);
   if (view.own && record.payload != kNone) record.payload += group.rank() * record.detail;
   group.finish_accesses();
   if (agree ? group.rank() == 0 : is_due) publish(record, agree ? group.lanes : 1ull << group.lane());

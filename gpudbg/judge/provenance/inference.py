@@ -1,0 +1,141 @@
+"""Decides which map to believe, and which cells it condemns. Only the real run's values condemn a cell."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpudbg import dtypes
+from gpudbg.dtypes import Array, Mask
+from gpudbg.judge.provenance.evidence import Copy, Evidence, in_tensor
+from gpudbg.judge.provenance.fitting import Cells, Fit, fits
+from gpudbg.judge.provenance.lineage import settled
+from gpudbg.judge.provenance.matching import converted, same
+
+_REGULAR = 0.9
+"""The share of cells that a map must explain before the others count as breaking it."""
+_REGULAR_IF_DOUBLED = 0.7
+"""Less will do when the others hold what the map already puts elsewhere, which a map made on purpose seldom does."""
+
+
+@dataclass(frozen=True)
+class Inference:
+    """Arrays are `(visits, cells)`."""
+
+    fit: Fit | None
+    expected: Array | None
+    index: Array
+    """Where each cell's value came from, or -1."""
+    nowhere: Mask
+    """Values that the source lacks."""
+    breaking: Mask
+    """Other values that are not those of the map."""
+    unsure: dict[str, Mask]
+    """By the reason why."""
+    other_tensor: str | None = None
+    """The tensor that the values from nowhere come from."""
+
+
+def infer(copy: Copy, evidence: Evidence) -> Inference:
+    sourced = np.zeros((len(copy.visits), 1), bool)
+    for original in evidence.originals:
+        sourced[original.rows] = True
+    judged = copy.judged & sourced
+    found = None
+    for fit in fits(evidence.likely, evidence.source_shape, Cells.of(copy.readings[0]), copy.visits):
+        found = found or _by_map(copy, evidence, judged, fit)
+    found = found or _by_value(copy, evidence, judged)
+    found.unsure[f"{copy.source} was not read before them. Watch its stage in these iterations"] = copy.judged & ~judged
+    for original in evidence.originals:
+        if original.caveat:
+            reason = f"they were not found in {copy.source}, but {original.caveat}. Use `expect`"
+            excused = found.unsure.setdefault(reason, np.zeros_like(judged))
+            excused[original.rows] = (found.nowhere | found.breaking)[original.rows]
+            found.nowhere[original.rows] = found.breaking[original.rows] = False
+    return found
+
+
+def _by_map(copy: Copy, evidence: Evidence, judged: Mask, fit: Fit) -> Inference | None:
+    """None if too few cells follow the map."""
+    expected = np.zeros(copy.values.shape, evidence.originals[0].reading.values.dtype)
+    for original in evidence.originals:
+        expected[original.rows] = settled(original.reading).flat[fit.index[original.rows]]
+    inside = fit.index >= 0
+    expected[~inside] = 0
+    wide = dtypes.widen(copy.values)
+    agrees = same(copy.values, expected)
+    elsewhere = (evidence.known >= 0) & (evidence.known != fit.index)
+    voters = evidence.present & inside & (wide != 0)
+    strays = voters & (elsewhere | ~agrees)
+    if not _is_regular(copy, evidence.known, fit, voters, strays):
+        return None
+    # Beyond a tensor's edge, kernels put zeros or the identity of a maximum, or clamp the index.
+    is_fill = ~inside & ((wide == 0) | np.isinf(wide) | evidence.present)
+    differs = judged & ~agrees & ~is_fill
+    guessed = differs & ~fit.pinned & (evidence.present | (wide == 0))
+    nowhere = differs & ~guessed & ~evidence.present
+    unsure = {
+        "no cell shows what the map puts there. If they are fill, leave them out with `where`": guessed,
+        "index codes show that they break the map, though their values agree with it. Try --inputs random": (
+            strays & agrees
+        ),
+    }
+    index = np.where(judged & inside & agrees & ~elsewhere, fit.index, evidence.known)
+    expected = np.where(is_fill, copy.values, converted(expected, copy.values.dtype))
+    return Inference(fit, expected, index, nowhere, differs & ~guessed & ~nowhere, unsure)
+
+
+def _is_regular(copy: Copy, known: Array, fit: Fit, voters: Mask, strays: Mask) -> bool:
+    share = 1 - strays.sum() / max(voters.sum(), 1)
+    if share == 1 or share < _REGULAR_IF_DOUBLED:
+        return bool(share == 1)
+    blocks = defaultdict(list)
+    for row, visit in enumerate(copy.visits):
+        blocks[visit.block].append(row)
+    # A prefetch has nothing to load in the last iteration, so its buffer keeps what it had.
+    idle = [rows[-1] for rows in blocks.values() if len(rows) > 1 and np.array_equal(known[rows[-1]], known[rows[-2]])]
+    if len(idle) == len(blocks) and strays[idle].sum() == strays.sum():
+        return False
+    doubled = sum(
+        np.isin(known[rows][strays[rows]], fit.index[rows][(voters & ~strays)[rows]]).sum() for rows in blocks.values()
+    )
+    return bool(share >= _REGULAR or doubled >= _REGULAR * strays.sum())
+
+
+def _by_value(copy: Copy, evidence: Evidence, judged: Mask) -> Inference:
+    """With no map, all that can be asked is whether the source has the value."""
+    wide = dtypes.widen(copy.values)
+    may_be_fill = (wide == 0) | np.isinf(wide)
+    placed = (evidence.known >= 0) | evidence.followed
+    nowhere = judged & ~evidence.present & ~may_be_fill
+    rest = judged & ~nowhere & ~placed
+    source_dtype = evidence.originals[0].reading.values.dtype
+    if dtypes.is_integer(copy.values.dtype) and dtypes.is_float(source_dtype) and nowhere.any():
+        reason = (
+            f'they were read as {copy.values.dtype.name}. If they hold packed values, set `dtype = "{source_dtype}"`'
+        )
+        return Inference(None, None, evidence.known, np.zeros_like(judged), np.zeros_like(judged), {reason: judged})
+    other = _other_tensor(copy, (nowhere | rest) & ~may_be_fill) if 2 * placed.sum() < judged.sum() else None
+    is_blank = not wide[judged].any() and (bool(copy.passes) and not placed.any() or not evidence.present.any())
+    if other or is_blank:
+        nowhere |= rest & (is_blank | ~may_be_fill)
+    unsure = {"they may be fill, and no map was found to tell. Leave them out with `where`": rest & ~evidence.present}
+    if placed.sum() < _REGULAR * evidence.present.sum():
+        reason = (
+            f"index codes put in {copy.source} did not arrive in them" if copy.passes else "too many values are equal"
+        )
+        unsure[f"{copy.source} has their values, but {reason}. Use `expect`"] = rest & evidence.present
+    unsure = {reason: cells & ~nowhere for reason, cells in unsure.items()}
+    return Inference(None, None, evidence.known, nowhere, np.zeros_like(judged), unsure, other)
+
+
+def _other_tensor(copy: Copy, cells: Mask) -> str | None:
+    """A tensor that these cells demonstrably come from, when the source is another tensor."""
+    if copy.source not in copy.run.at_launch or not cells.any():
+        return None
+    for name in copy.run.at_launch:
+        if name != copy.source and (in_tensor(copy, name).known[cells] >= 0).mean() >= _REGULAR:
+            return name
+    return None

@@ -1,0 +1,158 @@
+"""When the output is wrong and every copy is regular: the stage whose map does not fit the others."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpudbg import dtypes
+from gpudbg.capture.model import Capture, Run
+from gpudbg.dtypes import Array
+from gpudbg.geometry import show
+from gpudbg.judge.provenance.routes import Route, routes
+
+_SAMPLE = 64
+
+
+def suspect(capture: Capture) -> str | None:
+    """A remark that names the first such stage and says why, or None. It is a lead, and no proof."""
+    for run in capture.runs:
+        if run.purpose == "stages":
+            found = [route for route in routes(run) if _is_inferred(route)]
+            twins = [
+                (one, other) if _position(one) < _position(other) else (other, one)
+                for one, other in itertools.combinations(found, 2)
+                if one.stage == other.stage and one.tensor != other.tensor
+            ]
+            leads = [*_same_spread(twins), *_losses(found), *_unlike_twins(twins)]
+            if leads:
+                stages = list(dict.fromkeys(route.stage for route in found))
+                route, reason = min(leads, key=lambda lead: stages.index(lead[0].stage))
+                return f"Every copy is regular, but look at `{route.name}` at the stage `{route.stage}`: {reason}."
+    return None
+
+
+def _is_inferred(route: Route) -> bool:
+    """A buffer with an `expect` is as its author meant it."""
+    findings = [visit.buffers[route.name].finding for visit in route.visits]
+    return all(finding and finding.status not in ("right", "wrong") for finding in findings)
+
+
+def _position(route: Route) -> int:
+    return list(route.run.at_launch).index(route.tensor)
+
+
+def _losses(found: list[Route]) -> Iterator[tuple[Route, str]]:
+    """A stage that never holds some of what the stage before it held of the same tensor."""
+    for position, route in enumerate(found):
+        before = [each for each in found[:position] if each.tensor == route.tensor and each.stage != route.stage]
+        if before and not (route.run.iterations or route.run.cut_short) and route.is_exact:
+            block = route.visits[0].block
+            had, has = (each.index[[visit.block == block for visit in each.visits]] for each in (before[-1], route))
+            had = np.unique(had[had >= 0])
+            if lost := len(np.setdiff1d(had, has)):
+                share = f"{lost:,} of the {len(had):,} elements of {route.tensor}"
+                yield route, f"in block {show(block)} it never gets {share} that `{before[-1].name}` holds"
+
+
+def _same_spread(twins: list[tuple[Route, Route]]) -> Iterator[tuple[Route, str]]:
+    """Warps may share one operand of a product, but two that share both do the same work."""
+    for first, second in twins:
+        groups = _sharing(first)
+        if len(groups) > 1 and len(groups[0]) > 1 and groups == _sharing(second):
+            axis = _repeated_axis(first.run)
+            culprit, twin = (first, second) if axis == "row" else (second, first)
+            reason = (
+                f"it is spread over the warps as `{twin.name}` is, so warps {groups[0][0]} and {groups[0][1]} "
+                f"hold the same part of both {first.tensor} and {second.tensor}"
+            )
+            evidence = (
+                f", and the output's wrong values belong in other {axis}s" if axis else " (or else look at its twin)"
+            )
+            yield culprit, reason + evidence
+
+
+def _sharing(route: Route) -> list[list[int]]:
+    """The warps of the first visit, grouped by the elements that they hold."""
+    reading, launch = route.visits[0].buffers[route.name], route.run.launch
+    if reading.space != "thread" or launch is None:
+        return []
+    index = route.index[0].reshape(reading.values.shape)
+    groups: dict[bytes, list[int]] = {}
+    for warp, first in enumerate(range(0, len(index), launch.wave_size)):
+        held = np.unique(index[first : first + launch.wave_size])
+        if held[-1] >= 0:
+            groups.setdefault(held.tobytes(), []).append(warp)
+    return list(groups.values())
+
+
+def _repeated_axis(run: Run) -> str | None:
+    """Whether the output's wrong values were expected in another row, which blames the first operand, or column."""
+    for reading in run.at_exit.values():
+        finding = reading.finding
+        if finding and finding.wrong is not None and finding.expected is not None and reading.values.ndim > 1:
+            cells = np.flatnonzero(finding.wrong)
+            rows = columns = 0
+            for cell in zip(*np.unravel_index(cells[:: len(cells) // _SAMPLE + 1], finding.wrong.shape), strict=True):
+                *batch, row, column = cell
+                rows += _has(finding.expected[(*batch, slice(None), column)], reading.values[cell])
+                columns += _has(finding.expected[(*batch, row)], reading.values[cell])
+            return "row" if rows > 2 * columns else "column" if columns > 2 * rows else None
+    return None
+
+
+def _has(line: Array, value: Array) -> bool:
+    """Whether the value is far closer to one in the line than chance would put it."""
+    gaps = np.abs(dtypes.widen(line).astype(np.complex128) - complex(value))
+    return bool(gaps.min() <= np.median(gaps) / (16 * len(gaps)))
+
+
+def _unlike_twins(twins: list[tuple[Route, Route]]) -> Iterator[tuple[Route, str]]:
+    """Operands may lie differently on the way. What counts is a difference that lasts to their last stage."""
+    for pair in twins:
+        later = [other for other in twins[twins.index(pair) :] if _tensors(other) == _tensors(pair)]
+        for odd, plain in ((0, 1), (1, 0)):
+            oddities = [_oddity(each[odd], each[plain]) for each in later]
+            if all(oddities):
+                yield pair[odd], f"{oddities[0]}, unlike `{pair[plain].name}`"
+
+
+def _tensors(pair: tuple[Route, Route]) -> tuple[str, str]:
+    return pair[0].tensor, pair[1].tensor
+
+
+def _oddity(route: Route, twin: Route) -> str | None:
+    if route.fit is None or twin.fit is None or not twin.is_exact:
+        return None
+    odd, also = _traits(route), _traits(twin)
+    return next((trait.format(route.tensor) for trait in odd if trait not in also), None)
+
+
+def _traits(route: Route) -> list[str]:
+    assert route.fit is not None
+    axes, shape = route.fit.axes, route.run.at_launch[route.tensor].values.shape
+    starts = [axis.start for axis in axes if axis.start is not None]
+    steps = [term for start in starts for term in start.terms if term.variable == "it"]
+    is_looped = len({visit.iteration for visit in route.visits}) > 1
+    is_scrambled = route.visits[0].buffers[route.name].space == "thread" and any(axis.within.xor for axis in axes)
+    traits = {
+        "its map runs over the ends of the rows of {}, as with a wrong pitch": len(axes) < len(shape),
+        "its tiles of {} follow no rule in the block and the iteration": len(starts) < len(axes),
+        "it holds the same elements of {} in every iteration": is_looped and len(starts) == len(axes) and not steps,
+        "its registers hold {} in swizzled order": is_scrambled,
+        "its first tile does not start where {} does": any(start.constant for start in starts),
+        "it holds some elements of {} in two iterations, or skips some": _has_gaps(route),
+    }
+    return [trait for trait, holds in traits.items() if holds]
+
+
+def _has_gaps(route: Route) -> bool:
+    """Whether an axis that moves with the iteration fails to cover one unbroken range, each part once."""
+    assert route.fit is not None
+    for axis, within in zip(route.fit.axes, route.fit.within, strict=True):
+        steps = [term for term in axis.start.terms if term.variable == "it"] if axis.start else []
+        if len(steps) == 1 and len(route.fit.axes) > 1 and abs(steps[0].factor) != len(np.unique(within)):
+            return True
+    return False

@@ -44,6 +44,8 @@ class Finding:
     logical_shape: tuple[int, ...] | None = None
     logical_index: Array | None = None
     """With a layout: each stored cell's row-major index in the logical tile, or -1 for padding."""
+    logical_group: int | None = None
+    """How many consecutive threads share one logical tile; None for the whole block."""
     source: str | None = None
     """The tensor or earlier buffer that this one is a copy of."""
     source_index: Array | None = None
@@ -106,6 +108,8 @@ class Count:
     block: Dim3
     expected: int
     actual: int
+    thread: int | None = None
+    """Whose count it is, when `visits` differs from thread to thread."""
 
 
 @dataclass

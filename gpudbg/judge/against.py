@@ -1,0 +1,87 @@
+"""`--against`: a known-good capture as the model for whatever has no `expect`."""
+
+from __future__ import annotations
+
+from gpudbg import dtypes
+from gpudbg.capture.model import Capture, Reading, Run, Visit
+from gpudbg.dtypes import Mask
+from gpudbg.geometry import show
+from gpudbg.judge import contents, syntax
+from gpudbg.judge.expectation import both
+from gpudbg.judge.model import Unread
+from gpudbg.recipe.schema import Recipe
+
+
+class Reference:
+    """Those runs of the good capture that had this run's inputs and geometry."""
+
+    def __init__(self, good: Capture, recipe: Recipe, run: Run) -> None:
+        candidates = [other for other in good.runs if other.purpose in ("output", "stages") and not other.fault]
+        differences = [_difference(recipe, run, other) for other in candidates]
+        runs = [other for other, difference in zip(candidates, differences, strict=True) if difference is None]
+        self.problem: str | None = None
+        """Why it cannot serve as the model, with what to do."""
+        if good.verdict is not None and good.verdict.verdict in ("corrupt", "fault"):
+            self.problem = f"The --against capture is itself `{good.verdict.verdict}`. Capture a run that is right."
+        elif not runs:
+            why = differences[0] if differences else "it has no finished run"
+            self.problem = (
+                f"The --against capture was not used, because {why}. "
+                "Make both runs with the same sizes and inputs: --inputs random gives the same ones every time."
+            )
+        self._exit = next((other for other in runs if other.at_exit), None)
+        self._visits = {(one.stage, one.block, one.iteration): one for other in runs for one in other.visits}
+
+    def changes(self, tensor: str) -> bool:
+        if self._exit is None or tensor not in self._exit.at_launch:
+            return False
+        return not contents.is_unchanged(self._exit.at_launch[tensor], self._exit.at_exit.get(tensor))
+
+    def twin(self, visit: Visit | None, name: str, reading: Reading) -> Reading:
+        """The same buffer at the same visit, or the same tensor at exit. Raises Unread."""
+        if visit is None:
+            found, where = self._exit.at_exit.get(name) if self._exit else None, ""
+        else:
+            other = self._visits.get((visit.stage, visit.block, visit.iteration))
+            found = other.buffers.get(name) if other else None
+            where = f" for block {show(visit.block)}, iteration {visit.iteration}"
+        if found is None:
+            raise Unread(
+                f"the --against capture does not hold it{where}", "Capture the good run with the same options."
+            )
+        if (found.values.shape, found.values.dtype) != (reading.values.shape, reading.values.dtype):
+            held = f"{found.values.dtype.name} of shape {found.values.shape}"
+            raise Unread(
+                f"in the --against capture it is {held}", "Give it an `expect`, or read it the same way in both."
+            )
+        return found
+
+
+def settled(twin: Reading) -> Mask | None:
+    """The cells whose value in the good run means something: read, written, and not in flight."""
+    cells = twin.valid
+    if twin.last is not None:
+        cells = both(cells, dtypes.bits(twin.last) == dtypes.bits(twin.values))
+    if not dtypes.is_integer(twin.values.dtype) and (unwritten := contents.poisoned(twin.values)).any():
+        cells = both(cells, ~unwritten)
+    return cells
+
+
+def _difference(recipe: Recipe, run: Run, good: Run) -> str | None:
+    if run.launch is None or good.launch is None:
+        return "it saw no launch"
+    shapes = [f"{show(launch.grid)} blocks of {show(launch.block)} threads" for launch in (good.launch, run.launch)]
+    if shapes[0] != shapes[1]:
+        return f"it launched {shapes[0]}, and this run {shapes[1]}"
+    for name in sorted(run.launch.scalars.keys() & good.launch.scalars.keys()):
+        if repr(run.launch.scalars[name]) != repr(good.launch.scalars[name]):
+            return f"its `{name}` was {good.launch.scalars[name]}, and this run's is {run.launch.scalars[name]}"
+    if not recipe.tensors:
+        return "the recipe lists no tensors, so nothing shows that the inputs are the same"
+    for tensor in recipe.tensors:
+        # What an output held beforehand is no input, where the recipe says that the result does not depend on it.
+        is_output = tensor.expect is not None and tensor.name not in syntax.names(tensor.expect)
+        digest = run.hashes.get(f"tensor:{tensor.name}")
+        if not is_output and (digest is None or digest != good.hashes.get(f"tensor:{tensor.name}")):
+            return f"its `{tensor.name}` held other values at launch"
+    return None

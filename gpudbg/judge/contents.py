@@ -1,0 +1,61 @@
+"""What can be said of values with nothing to compare them with."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpudbg import dtypes
+from gpudbg.capture.model import POISON, Reading
+from gpudbg.dtypes import Array, Mask
+
+
+def poisoned(values: Array) -> Mask:
+    width = min(dtypes.bit_width(values.dtype), 64)
+    cells = values.real if values.dtype.itemsize > 8 else values
+    return np.asarray(dtypes.bits(cells) == int.from_bytes(bytes([POISON]) * 8) >> (64 - width))
+
+
+def remarks(reading: Reading, judged: Mask | None) -> tuple[str, ...]:
+    """To follow the buffer's name."""
+    values = reading.values
+    # An integer of all ones is a common -1, and no sign of poison.
+    if dtypes.is_integer(values.dtype):
+        return ()
+    with np.errstate(invalid="ignore"):
+        odd = np.asarray(~np.isfinite(values))
+        for mask in (reading.valid, judged):
+            if mask is not None:
+                odd &= mask
+        if not odd.any():
+            return ()
+        found = values[odd]
+        unwritten, nans = np.count_nonzero(poisoned(found)), np.count_nonzero(np.isnan(found))
+    counts = {
+        "bytes of all ones, as memory that nothing wrote does": unwritten,
+        "NaN": nans - unwritten,
+        "infinity": found.size - nans,
+    }
+    return tuple(f"holds {what} in {count:,} of {values.size:,} cells" for what, count in counts.items() if count)
+
+
+def constant(reading: Reading) -> str | None:
+    """The one value that all its cells hold, if there are several."""
+    if reading.values.size < 2 or reading.valid is not None:
+        return None
+    cells = dtypes.bits(reading.values).reshape(-1)
+    same = (cells[:256] == cells[0]).all() and (cells == cells[0]).all()
+    return number(reading.values.flat[0]) if same else None
+
+
+def number(value: np.generic) -> str:
+    """As few digits as tell it from its neighbours in its own type."""
+    if dtypes.is_integer(value.dtype):
+        return str(int(value.item()))
+    text = str(value) if value.dtype.itemsize <= 4 or value.dtype.kind == "c" else f"{value.item():.9g}"
+    return text.removesuffix(".0")
+
+
+def is_unchanged(before: Reading, after: Reading | None) -> bool:
+    if after is None or after.values is before.values:
+        return True
+    return np.array_equal(dtypes.bits(before.values), dtypes.bits(after.values))

@@ -1,0 +1,124 @@
+"""What was looked at, and what of it could not be read."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpudbg.capture.model import Launch, Reading, Run
+from gpudbg.dtypes import Mask
+from gpudbg.geometry import Dim3, launch_order, show, volume
+from gpudbg.judge.sequence import Event
+from gpudbg.verdict import Coverage
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def present(reading: Reading, arrived: Mask | None, judged: Mask | None) -> Mask | None:
+    """The judged cells that have a value to read, since their thread came; None for all."""
+    if reading.space != "thread" or arrived is None or arrived.all():
+        return judged
+    return np.broadcast_to(arrived[:, None], reading.values.shape) & (True if judged is None else judged)
+
+
+def unread(reading: Reading, due: Mask | None) -> int:
+    if reading.valid is None:
+        return 0
+    return int(np.count_nonzero(~reading.valid if due is None else due & ~reading.valid))
+
+
+def absent_threads(event: Event) -> int:
+    """How many threads never came, of those that something was expected of."""
+    if event.visit is None or event.visit.arrived.all():
+        return 0
+    wanted = np.zeros(len(event.visit.arrived), bool)
+    for reading in event.readings.values():
+        finding = reading.finding
+        if reading.space == "thread" and finding and (finding.expected is not None or finding.source):
+            wanted |= True if finding.judged is None else finding.judged.any(axis=1)
+    return int(np.count_nonzero(wanted & ~event.visit.arrived))
+
+
+def coverage(launch: Launch | None, watched: list[Run], events: list[Event]) -> Coverage:
+    if launch is None:
+        return Coverage()
+    visits = {(event.stage, event.block, event.iteration): event for event in events if event.visit}
+    seen = {event.block for event in visits.values() if event.block}
+    # A run that was cut short vouches only for the blocks that it got to.
+    planned = {block for run in watched if run.at_exit or not (run.cut_short or run.fault) for block in run.blocks}
+    blocks = tuple(sorted(seen | planned, key=launch_order))
+    iterations = _iterations(watched, [event.iteration or 0 for event in visits.values()])
+    ends = {event.stage: event for event in events if event.block is None}
+    return Coverage(
+        launch=launch.number,
+        grid=launch.grid,
+        blocks=blocks,
+        iterations=iterations,
+        visits=dict(Counter(stage for stage, _, _ in visits)),
+        missing=tuple(_missing([*ends.values(), *visits.values()])),
+        summary=_summary(launch, blocks, iterations, len(visits)),
+    )
+
+
+def _iterations(watched: list[Run], seen: list[int]) -> tuple[int, int] | None:
+    """The iterations that were watched in every block."""
+    spans: dict[Dim3, list[tuple[int, int]]] = defaultdict(list)
+    unbounded = 1 << 62
+    for run in watched:
+        for block in run.blocks:
+            spans[block].append(run.iterations or (0, unbounded))
+    if not spans:
+        return None
+    joined = [_joined(sorted(own)) for own in spans.values()]
+    first, last = max(span[0] for span in joined), min(span[1] for span in joined)
+    if first == 0 and last > max(seen, default=0):
+        return None
+    return (first, max(first, min(last, max(seen, default=last))))
+
+
+def _joined(spans: list[tuple[int, int]]) -> tuple[int, int]:
+    """Up to the first gap."""
+    first, last = spans[0]
+    for start, end in spans[1:]:
+        if start <= last + 1:
+            last = max(last, end)
+    return (first, last)
+
+
+def _summary(launch: Launch, blocks: tuple[Dim3, ...], iterations: tuple[int, int] | None, visits: int) -> str:
+    total = volume(launch.grid)
+    if not blocks:
+        return f"launch {launch.number}, its tensors only"
+    if len(blocks) == total:
+        where = "its one block" if total == 1 else f"all {total:,} blocks"
+    elif len(blocks) <= 4:
+        where = f"block{'s' * (len(blocks) > 1)} {' '.join(map(show, blocks))} of {total:,}"
+    else:
+        where = f"{len(blocks):,} of {total:,} blocks"
+    if iterations is not None:
+        first, last = iterations
+        where += f", iteration {first}" if first == last else f", iterations {first} to {last}"
+    return f"launch {launch.number}, {where}, {count(visits, 'visit')}"
+
+
+def _missing(events: list[Event]) -> Iterator[str]:
+    """One line for each cause at each stage, however many visits it struck."""
+    amounts: dict[tuple[str, str, str], list[tuple[Event, int]]] = defaultdict(list)
+    for event in events:
+        arrived = event.visit.arrived if event.visit else None
+        if arrived is not None and (absent := len(arrived) - int(np.count_nonzero(arrived))):
+            amounts[event.stage, "thread", "did not come"].append((event, absent))
+        for name, reading in (*event.readings.items(), *(event.visit.vars.items() if event.visit else ())):
+            judged = reading.finding.judged if reading.finding else None
+            if reading.valid is not None and (cells := unread(reading, present(reading, arrived, judged))):
+                what = f"of `{name}` not read ({reading.reason or 'no reason is known'})"
+                amounts[event.stage, "value", what].append((event, cells))
+    for (stage, noun, what), cases in amounts.items():
+        first = cases[0][0]
+        place = f", in block {show(first.block)}, iteration {first.iteration}" if first.block else ""
+        more = f", and {count(len(cases) - 1, 'other visit')}" if len(cases) > 1 else ""
+        yield f"{stage}: {count(sum(amount for _, amount in cases), noun)} {what}{place}{more}"

@@ -1,0 +1,189 @@
+"""Gathers what is known about a wrong reading, from its run and from the model, and has it diagnosed."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpudbg import dtypes
+from gpudbg.capture.model import Finding, Reading, Run, Visit
+from gpudbg.dtypes import Array
+from gpudbg.errors import InputError
+from gpudbg.geometry import flatten, show
+from gpudbg.judge import coverage, origins
+from gpudbg.judge.expectation import Moment, both
+from gpudbg.judge.findings import Judged
+from gpudbg.judge.layouts import Placement
+from gpudbg.judge.model import Model, Scope, Unread
+from gpudbg.judge.patterns import Evidence, Sibling, Source, diagnose
+from gpudbg.recipe.schema import Buffer
+from gpudbg.verdict import Pattern
+
+_MOST_OTHER_VISITS = 32
+
+
+def diagnose_recorded(run: Run, visit: Visit | None, name: str) -> tuple[Pattern, ...]:
+    """For any wrong reading, from the capture alone. With no visit it is a tensor at exit."""
+    reading = (visit.buffers if visit else run.at_exit)[name]
+    finding = reading.finding
+    if finding is None or finding.wrong is None or finding.expected is None:
+        return finding.patterns if finding else ()
+    return finding.patterns or (*_race(reading, finding), *diagnose(_gathered(run, visit, name, reading, finding)))
+
+
+def diagnose_tensor(model: Model, name: str, text: str | None, reading: Reading, judged: Judged) -> tuple[Pattern, ...]:
+    evidence = _gathered(model.run, None, name, reading, judged.finding)
+    copies = model.copied_from(text) if text else None
+    if text and copies and len(copies) == 1:
+        (source,) = copies
+        with model.standing_in({source: model.numbered(source)}):
+            numbers = model.value(text, Scope(), key="expect", place="").array
+        if numbers.size == reading.values.size:
+            tensor = model.run.at_launch[source].values
+            index = origins.places(numbers.reshape(reading.values.shape), tensor, evidence.expected)
+            evidence = dataclasses.replace(evidence, source=Source(source, tensor, index))
+    return tuple(diagnose(_with_model(evidence, judged)))
+
+
+def diagnose_buffer(moment: Moment, buffer: Buffer, judged: Judged) -> tuple[Pattern, ...]:
+    visit = moment.visit
+    reading = visit.buffers[buffer.name]
+    assert reading.finding is not None
+    recorded = _gathered(moment.model.run, visit, buffer.name, reading, reading.finding)
+
+    def elsewhere() -> Iterator[tuple[str, Array]]:
+        others = dict(recorded.elsewhere())
+        for iteration in (visit.iteration - 1, visit.iteration - 2, visit.iteration + 1):
+            label = f"iteration {iteration}"
+            if label in others:
+                yield label, others.pop(label)
+            elif iteration >= 0 and (unwatched := _at_iteration(moment, buffer, iteration)) is not None:
+                yield label, unwatched
+        yield from others.items()
+
+    evidence = _with_model(dataclasses.replace(recorded, elsewhere=elsewhere), judged)
+    if evidence.operands is None and evidence.placement is None:
+        evidence = _with_indexed_product(evidence, moment, buffer, judged)
+    return (*_race(reading, reading.finding), *diagnose(evidence))
+
+
+def _race(reading: Reading, finding: Finding) -> tuple[Pattern, ...]:
+    if reading.last is None or finding.wrong is None:
+        return ()
+    changed = np.count_nonzero(finding.wrong & (dtypes.bits(reading.last) != dtypes.bits(reading.values)))
+    message = (
+        f"{coverage.count(int(changed), 'wrong cell')} changed between the first thread's arrival and the last's: "
+        "a barrier is missing, or the stage sits before it"
+    )
+    return (Pattern("race", message),) if changed else ()
+
+
+def _at_iteration(moment: Moment, buffer: Buffer, iteration: int) -> Array | None:
+    visit = dataclasses.replace(moment.visit, iteration=iteration)
+    try:
+        value = Moment(moment.model, moment.stage, visit).expect(buffer).value
+    except (InputError, Unread):
+        return None
+    return None if value is None else value.array
+
+
+def _with_model(evidence: Evidence, judged: Judged) -> Evidence:
+    product = judged.value.product if judged.value else None
+    shape = evidence.placement.logical_shape if evidence.placement else evidence.actual.shape
+    operands = None
+    if product is not None and product.left.ndim == product.right.ndim == 2 and product.result.shape == shape:
+        operands = (product.left, product.right)
+    return dataclasses.replace(evidence, limit=judged.limit, operands=operands)
+
+
+def _with_indexed_product(evidence: Evidence, moment: Moment, buffer: Buffer, judged: Judged) -> Evidence:
+    """For `(A @ B)[row, column]`, the index serves as the layout."""
+    product = judged.value.product if judged.value else None
+    if product is None or not product.left.ndim == product.right.ndim == 2:
+        return evidence
+    with moment.model.memo.sums.giving("numbers"):
+        numbers = _at_iteration(moment, buffer, moment.visit.iteration)
+    if numbers is None or (index := origins.places(numbers, product.result, evidence.expected)).min() < 0:
+        return evidence
+    placement = Placement(product.result.shape, index)
+    return dataclasses.replace(evidence, placement=placement, operands=(product.left, product.right))
+
+
+def _gathered(run: Run, visit: Visit | None, name: str, reading: Reading, finding: Finding) -> Evidence:
+    assert finding.expected is not None and finding.wrong is not None
+    due = coverage.present(reading, visit.arrived if visit else None, finding.judged)
+    tensors = {other: tensor.values for other, tensor in run.at_launch.items() if tensor.valid is None}
+    common = Evidence(
+        reading.values,
+        finding.expected,
+        finding.wrong,
+        name=name,
+        space=reading.space,
+        wave_size=run.launch.wave_size if run.launch else 32,
+        judged=both(due, reading.valid),
+        tensors={other: values for other, values in tensors.items() if visit or other != name},
+    )
+    if visit is None:
+        return dataclasses.replace(common, before=None if reading is run.at_launch.get(name) else tensors.get(name))
+    earlier = [one for one in run.visits if one.block == visit.block and one.order < visit.order]
+    earlier.sort(key=lambda one: -one.order)
+    previous = next((one.buffers.get(name) for one in earlier if one.stage == visit.stage), None)
+    is_usable = previous and previous.valid is None and previous.values.shape == reading.values.shape
+    return dataclasses.replace(
+        common,
+        before=previous.values if previous and is_usable else None,
+        elsewhere=lambda: _recorded_elsewhere(run, visit, name),
+        siblings=[_sibling(run, other, one, earlier) for other, one in visit.buffers.items() if other != name],
+        source=_source(run, finding),
+        copy_of=_copy_of(finding, earlier),
+        placement=_placement(finding),
+    )
+
+
+def _sibling(run: Run, name: str, reading: Reading, earlier: list[Visit]) -> Sibling:
+    finding = reading.finding or Finding("seen")
+    source = _source(run, finding)
+    return Sibling(name, reading.values, finding.expected, _placement(finding), source, _copy_of(finding, earlier))
+
+
+def _placement(finding: Finding) -> Placement | None:
+    if finding.logical_shape is None or finding.logical_index is None:
+        return None
+    return Placement(finding.logical_shape, finding.logical_index, finding.logical_group)
+
+
+def _source(run: Run, finding: Finding) -> Source | None:
+    if finding.source not in run.at_launch or finding.source is None or finding.source_index is None:
+        return None
+    return Source(finding.source, run.at_launch[finding.source].values, finding.source_index)
+
+
+def _copy_of(finding: Finding, earlier: list[Visit]) -> str | None:
+    """The latest buffer before it that held the same elements of the same tensor."""
+    if finding.source_index is None:
+        return None
+    wanted = finding.source_index[finding.source_index >= 0]
+    for visit in earlier[:_MOST_OTHER_VISITS]:
+        for name, reading in visit.buffers.items():
+            other = reading.finding
+            is_alike = other and other.status == "right" and other.source == finding.source
+            if other and is_alike and other.source_index is not None and np.isin(wanted, other.source_index).all():
+                return name
+    return None
+
+
+def _recorded_elsewhere(run: Run, visit: Visit, name: str) -> Iterator[tuple[str, Array]]:
+    """This block's other iterations, then this iteration's other blocks."""
+    grid = run.launch.grid if run.launch else (1, 1, 1)
+    others = [one for one in run.visits if one.stage == visit.stage and one is not visit and name in one.buffers]
+    times = [one for one in others if one.block == visit.block]
+    times.sort(key=lambda one: (abs(one.iteration - visit.iteration), one.iteration))
+    blocks = [one for one in others if one.iteration == visit.iteration]
+    blocks.sort(key=lambda one: abs(flatten(one.block, grid) - flatten(visit.block, grid)))
+    for one in (*times[:_MOST_OTHER_VISITS], *blocks[:_MOST_OTHER_VISITS]):
+        finding = one.buffers[name].finding
+        if finding and finding.expected is not None and finding.expected.shape == visit.buffers[name].values.shape:
+            label = f"iteration {one.iteration}" if one.block == visit.block else f"block {show(one.block)}"
+            yield label, finding.expected

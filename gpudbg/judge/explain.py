@@ -1,0 +1,112 @@
+"""Puts a wrong event into the words of a verdict."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from gpudbg import dtypes
+from gpudbg.capture.model import Capture, Count, Finding, Reading, Visit
+from gpudbg.judge import contents, coverage, evidence, whereabouts
+from gpudbg.judge.sequence import Event
+from gpudbg.verdict import FirstBad, Pattern
+
+
+def place(capture: Capture, stage: str) -> tuple[str | None, int | None]:
+    found = capture.places.get(stage)
+    return (found.file, found.line) if found else (None, None)
+
+
+def first_bad(capture: Capture, event: Event) -> FirstBad:
+    when = (event.block, event.iteration, *place(capture, event.stage))
+    if count := event.miscount:
+        difference, most = abs(count.expected - count.actual), max(count.expected, count.actual)
+        return FirstBad(event.stage, "visits", *when, difference, most, example=_counted(event, count))
+    name = event.having("wrong")[0]
+    reading = event.readings[name]
+    finding = reading.finding
+    if finding is None or finding.wrong is None or not finding.wrong.any():
+        return FirstBad(event.stage, name, *when, 0, reading.values.size)
+    due = coverage.present(reading, event.visit.arrived if event.visit else None, finding.judged)
+    wave_size = event.run.launch.wave_size if event.run.launch else 32
+    cell = tuple(map(int, np.unravel_index(int(finding.wrong.argmax()), finding.wrong.shape)))
+    return FirstBad(
+        event.stage,
+        name,
+        *when,
+        wrong=int(np.count_nonzero(finding.wrong)),
+        total=reading.values.size if due is None else int(np.count_nonzero(due)),
+        where=whereabouts.describe(finding.wrong, reading.space, wave_size),
+        example=_example(event, name, finding, cell, wave_size),
+        tolerance=finding.tolerance,
+        vars=_variables(event.visit, cell[0] if reading.space == "thread" else None) if event.visit else {},
+    )
+
+
+def patterns(event: Event) -> tuple[Pattern, ...]:
+    if count := event.miscount:
+        # Too few passes through a loop leave terms out, whatever else they do.
+        return (Pattern("missing-terms" if count.actual < count.expected else "unclassified", _counted(event, count)),)
+    name = event.having("wrong")[0]
+    finding = event.readings[name].finding
+    if event.stage == "launch":
+        return finding.patterns if finding else ()
+    return evidence.diagnose_recorded(event.run, event.visit, name)
+
+
+def _counted(event: Event, count: Count) -> str:
+    who = "the block" if count.thread is None else f"thread {count.thread}"
+    window = " in iterations {} to {}".format(*event.run.iterations) if event.run.iterations else ""
+    return f"{who} came here {coverage.count(count.actual, 'time')}{window}, and `visits` asks for {count.expected:,}"
+
+
+def _example(event: Event, name: str, finding: Finding, cell: tuple[int, ...], wave_size: int) -> str:
+    reading = event.readings[name]
+    if reading.space == "thread":
+        where = f"warp {cell[0] // wave_size} lane {cell[0] % wave_size} value {cell[1]}"
+    else:
+        where = _element(name, cell)
+    got = contents.number(reading.values[cell])
+    if finding.expected is None:
+        return f"{where}: got {got}"
+    wanted = contents.number(finding.expected[cell])
+    return f"{where}: got {got}{_rightful_place(event, reading, finding, cell)}, expected {wanted}{_from(event, finding, cell)}"
+
+
+def _element(name: str, cell: tuple[int, ...]) -> str:
+    return f"{name}[{','.join(map(str, cell))}]" if cell else name
+
+
+def _from(event: Event, finding: Finding, cell: tuple[int, ...]) -> str:
+    source = event.run.at_launch.get(finding.source or "")
+    if source is None or finding.source_index is None or finding.source_index[cell] < 0:
+        return ""
+    index = np.unravel_index(int(finding.source_index[cell]), source.values.shape)
+    return f" ({_element(finding.source or '', tuple(map(int, index)))})"
+
+
+def _rightful_place(event: Event, reading: Reading, finding: Finding, cell: tuple[int, ...]) -> str:
+    """Which element the wrong value is, when values were only moved about and just one of them is equal to it."""
+    moved = {"permuted", "transposed", "swizzled"} & {pattern.kind for pattern in finding.patterns[:1]}
+    if not moved or finding.source_index is None or finding.expected is None:
+        return ""
+    equal = (finding.expected == reading.values[cell]) & (finding.source_index >= 0)
+    if len(np.unique(finding.source_index[equal])) != 1:
+        return ""
+    return _from(event, finding, tuple(np.argwhere(equal)[0]))
+
+
+def _variables(visit: Visit, thread: int | None) -> dict[str, int | float]:
+    """As the example's thread had them, or else the first that came."""
+    thread = int(visit.arrived.argmax()) if thread is None else thread
+    found = {}
+    for name, reading in visit.vars.items():
+        cells = thread if reading.space == "thread" else ...
+        values = reading.values[cells]
+        if values.size == 1 and values.dtype.kind != "c" and (reading.valid is None or reading.valid[cells].all()):
+            number = dtypes.widen(values).item()
+            # JSON has no NaN or infinity.
+            if math.isfinite(number):
+                found[name] = number
+    return found

@@ -1,0 +1,204 @@
+"""Judges one reading: against its `expect`, against a known-good run, or only by looking at it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpudbg import dtypes
+from gpudbg.capture.model import Finding, Reading, Visit
+from gpudbg.dtypes import Array, Mask
+from gpudbg.errors import InputError
+from gpudbg.judge import against, contents, coverage, fitting, syntax
+from gpudbg.judge.compare import compare
+from gpudbg.judge.expectation import Expectation, Moment, both
+from gpudbg.judge.model import Model, Scope, Unread, Value
+from gpudbg.judge.tolerance import EXACT, USUAL_TERMS, Bound, Tolerance
+from gpudbg.recipe.schema import Buffer, Checked, Tensor
+
+_MOST_OPERATIONS_FOR_MAGNITUDE = 1 << 31
+"""Beyond this a second product is slow, and there are enough cells to tell the data's scale without it."""
+
+
+@dataclass(frozen=True)
+class Judged:
+    """A finding, with what a diagnosis needs that a capture does not keep."""
+
+    finding: Finding
+    limit: Bound = EXACT
+    value: Value | None = None
+
+
+@dataclass(frozen=True)
+class _Subject:
+    model: Model
+    scope: Scope
+    spec: Checked
+    reading: Reading
+    visit: Visit | None = None
+
+
+def judge_buffer(moment: Moment, buffer: Buffer, reference: against.Reference | None = None) -> Judged:
+    reading = moment.visit.buffers[buffer.name]
+    subject = _Subject(moment.model, moment.scope, buffer, reading, moment.visit)
+    try:
+        if not moment.is_wanted:
+            return Judged(Finding("unexamined", judged=np.zeros(reading.values.shape, bool)))
+        expectation = moment.expect(buffer)
+        if buffer.expect is not None and expectation.value is not None:
+            result = _by_expression(subject, buffer.expect, expectation, lambda: moment.expect(buffer).value)
+        else:
+            result = _without_expression(subject, expectation.judged, reference)
+    except Unread as unread:
+        return _not_judged(unread)
+    if placement := expectation.placement:
+        finding = result.finding
+        finding.logical_shape, finding.logical_index = placement.logical_shape, placement.index
+        finding.logical_group = placement.group
+    return result
+
+
+def judge_tensor(
+    model: Model, tensor: Tensor, reading: Reading, key: str, text: str | None, reference: against.Reference | None
+) -> Judged:
+    """`key` is `at_launch` or `expect`, and `text` its expression."""
+
+    def fitted(value: Value, key: str) -> Value:
+        array = fitting.fit_array(value.array, reading.values.shape)
+        if array is None:
+            raise fitting.misfit(key, value.array.shape, tensor.name, reading.values.shape, tensor.place)
+        return replace(value, array=array)
+
+    subject = _Subject(model, Scope(), tensor, reading)
+    try:
+        judged = None
+        if tensor.where is not None:
+            judged = fitted(model.whole_value(tensor.where, key="where", place=tensor.place), "where").array != 0
+        if text is None:
+            return _without_expression(subject, judged, reference)
+        expectation = Expectation(fitted(model.whole_value(text, key=key, place=tensor.place), key), judged)
+        return _by_expression(
+            subject, text, expectation, lambda: fitted(model.value(text, Scope(), key=key, place=tensor.place), key)
+        )
+    except Unread as unread:
+        return _not_judged(unread)
+
+
+def _not_judged(unread: Unread) -> Judged:
+    return Judged(Finding("missing", doubts=(f"not judged, because {unread}. {unread.advice}",)))
+
+
+def _by_expression(subject: _Subject, text: str, expectation: Expectation, again: Callable[[], Value | None]) -> Judged:
+    model, value = subject.model, expectation.value
+    assert value is not None
+    is_copy = model.copied_from(text, tuple(subject.scope.variables)) is not None
+    # A loop in a model file, or whatever made a loaded file, may hide longer sums than were seen.
+    is_opaque = bool(syntax.names(text) & {"load", *model.memo.definitions} - {"np"})
+    terms = None if is_opaque and value.terms < USUAL_TERMS else max(value.terms, 1)
+
+    def magnitude() -> Array | None:
+        if not 0 < value.array.size * value.terms <= _MOST_OPERATIONS_FOR_MAGNITUDE or not syntax.is_linear_in_sums(
+            text
+        ):
+            return None
+        with model.memo.sums.giving("sizes"):
+            sizes = again()
+        return None if sizes is None else sizes.array
+
+    result = _compare(subject, value.array, expectation.judged, is_copy, terms, magnitude)
+    finding = result.finding
+    finding.uses = model.uses(text)
+    if finding.status == "right" and not finding.zeros_would_pass and model.uses_data(text):
+        finding.zeros_would_pass = _all_zero(value.array, _due(subject, finding.judged))
+    return replace(result, value=value)
+
+
+def _all_zero(array: Array, cells: Mask | None) -> bool:
+    if cells is not None:
+        return not array[cells].any()
+    return not (array.flat[:64].any() or array.any())
+
+
+def _without_expression(subject: _Subject, judged: Mask | None, reference: against.Reference | None) -> Judged:
+    reading, spec = subject.reading, subject.spec
+    if reference is None or spec.expect is not None:
+        finding = Finding("seen", judged=judged, remarks=contents.remarks(reading, _due(subject, judged)))
+        if subject.visit is not None:
+            _note_gaps(subject, finding)
+        return Judged(finding)
+    twin = reference.twin(subject.visit, spec.name, reading)
+    is_copy = isinstance(spec, Buffer) and spec.source is not None
+    result = _compare(subject, twin.values, both(judged, against.settled(twin)), is_copy, None, None)
+    finding = result.finding
+    if finding.status == "right":
+        finding.zeros_would_pass |= _all_zero(twin.values, _due(subject, finding.judged))
+        if coverage.unread(twin, _due(subject, judged)):
+            finding.status = "missing"
+            finding.doubts = ("the --against capture lacks some of its values. Give it an `expect`, or capture again.",)
+    return result
+
+
+def _due(subject: _Subject, judged: Mask | None) -> Mask | None:
+    return coverage.present(subject.reading, subject.visit.arrived if subject.visit else None, judged)
+
+
+def _compare(
+    subject: _Subject,
+    expected: Array,
+    judged: Mask | None,
+    is_copy: bool,
+    terms: int | None,
+    magnitude: Callable[[], Array | None] | None,
+) -> Judged:
+    actual = subject.reading.values
+    if expected.dtype.name not in dtypes.NAMES:
+        expected = dtypes.widen(expected)
+    cells = both(_due(subject, judged), subject.reading.valid)
+    result = compare(
+        actual, expected, _tolerance(subject), judged=cells, exact_by_default=is_copy, terms=terms, magnitude=magnitude
+    )
+    if is_copy and dtypes.is_float(actual.dtype) and expected.dtype.kind != "c":
+        expected = _narrowed(expected, actual.dtype)
+    finding = Finding("right", expected, judged, result.wrong, result.bound, zeros_would_pass=result.zeros_would_pass)
+    if result.wrong is not None:
+        finding.status = "wrong"
+    elif result.rounding is not None:
+        finding.status, finding.doubts = "rounding", (f"{result.rounding}.",)
+    _note_gaps(subject, finding)
+    return Judged(finding, result.limit)
+
+
+def _narrowed(expected: Array, dtype: dtypes.DType) -> Array:
+    """In the reading's own type a right copy equals it, and a capture file then stores the two as one."""
+    distinct = expected[tuple(slice(None) if stride else slice(1) for stride in expected.strides)]
+    with np.errstate(all="ignore"):
+        return np.broadcast_to(np.asarray(distinct).astype(dtype), expected.shape)
+
+
+def _note_gaps(subject: _Subject, finding: Finding) -> None:
+    reading, due = subject.reading, _due(subject, finding.judged)
+    if finding.status == "wrong":
+        return
+    if not reading.values.size or (due is not None and not due.any()):
+        finding.status = "unexamined"
+    elif unread := coverage.unread(reading, due):
+        finding.status = "missing"
+        advice = (
+            "Move the stage to where it is in use, or try another --method." if subject.visit else "Check its `shape`."
+        )
+        reason = f" ({reading.reason})" if reading.reason else ""
+        finding.doubts = (f"{unread:,} of its {reading.values.size:,} values could not be read{reason}. {advice}",)
+
+
+def _tolerance(subject: _Subject) -> Tolerance:
+    spec, terms = subject.spec, None
+    if spec.terms is not None:
+        given = subject.model.value(spec.terms, subject.scope, key="terms", place=spec.place).array
+        if given.dtype.kind not in "iuf" or not given.size or not 0 <= given.max() < np.inf:
+            raise InputError(
+                f'`terms = "{spec.terms}"` gives {given}', place=spec.place, hint="It needs a sum's length."
+            )
+        terms = max(int(given.max()), 1)
+    return Tolerance(spec.exact, spec.atol, spec.rtol, spec.precision, terms)

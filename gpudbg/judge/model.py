@@ -1,0 +1,249 @@
+"""Evaluates what a recipe expects, on the tensors that one run was launched with."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from gpudbg import dtypes
+from gpudbg.capture.model import Capture, Launch, Run
+from gpudbg.dtypes import Array
+from gpudbg.errors import InputError
+from gpudbg.judge import names, sums, syntax
+from gpudbg.judge.estimate import expected_visits as expected_visits
+from gpudbg.recipe.expressions import evaluate
+from gpudbg.recipe.schema import Recipe
+
+_SHADOWABLE = frozenset({"np", "tile", "gpu"})
+
+
+class Unread(Exception):
+    """The value of a name that could not be read from the program. Raised when an expression needs it."""
+
+    def __init__(self, problem: str, advice: str = "Write the expression without it, or try another --method.") -> None:
+        super().__init__(problem)
+        self.advice = advice
+
+
+@dataclass(frozen=True)
+class Value:
+    array: Array
+    terms: int = 0
+    """The length of the longest sum that went into it; 0 when none was seen."""
+    product: sums.Product | None = None
+    """The matrix product that went into it, when there was just one."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The names that change from visit to visit."""
+
+    builtins: Mapping[str, Any] = field(default_factory=dict)
+    variables: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Memo:
+    """What the runs of one capture share, because converting and multiplying large tensors is most of the work."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self.sums = sums.Sums()
+        self.definitions = names.defined_by(recipe.model, self.sums) if recipe.model else {}
+        self.results: dict[Hashable, Any] = {}
+
+    @classmethod
+    def of(cls, capture: Capture, recipe: Recipe) -> Memo:
+        memo: Memo | None = capture.scratch.get("model")
+        if memo is None or memo.recipe is not recipe:
+            memo = capture.scratch["model"] = cls(recipe)
+        return memo
+
+    def load(self, path: str, dtype: str | None = None, shape: Any = None, member: str | None = None) -> Array:
+        from gpudbg.arrayfiles import load_array
+
+        key = ("file", str(path), dtype, repr(shape), member)
+        if key not in self.results:
+            sizes = None if shape is None else tuple(np.ravel(shape).tolist())
+            found = load_array(self.recipe.path.parent / path, dtypes.parse(dtype) if dtype else None, sizes, member)
+            self.results[key] = _read_only(dtypes.widen(found))
+        loaded: Array = self.results[key]
+        return loaded
+
+
+def _read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+class Model:
+    def __init__(self, memo: Memo, run: Run, launch: Launch) -> None:
+        _require_agreement(memo.recipe, launch)
+        self.memo = memo
+        self.run = run
+        self.launch = launch
+        self.tensors = frozenset(tensor.name for tensor in memo.recipe.tensors)
+        self._given = {**memo.definitions, **memo.recipe.params, **launch.scalars}
+        self._builtins = {"np": np, "tile": names.tile, "load": memo.load}
+        self._builtins |= {"gridDim": names.Dim(*launch.grid), "blockDim": names.Dim(*launch.block)}
+        self._stand_ins: Mapping[str, Array] = {}
+
+    def uses(self, text: str) -> tuple[str, ...]:
+        return tuple(sorted(syntax.free_names(text) & self.tensors))
+
+    def uses_data(self, text: str) -> bool:
+        """Whether its value may depend on the inputs, rather than only on the launch and the visit."""
+        return bool(syntax.names(text) & {"load", *self.tensors, *self.memo.definitions})
+
+    def copied_from(self, text: str, variables: tuple[str, ...] = ()) -> frozenset[str] | None:
+        shadowed = _SHADOWABLE & {*self.tensors, *variables, *self._given}
+        if self._given.get("np") is np:
+            shadowed -= {"np"}
+        return syntax.copied_from(text, self.tensors.difference(variables), shadowed)
+
+    def identity(self, tensor: str) -> Hashable:
+        """Equal for the same contents at launch, in any run."""
+        reading = self.run.at_launch.get(tensor)
+        if reading is None or reading.valid is not None:
+            return object()
+        values = reading.values
+        # The memo keeps the array, so that its id is not used again.
+        content = self.run.hashes.get(f"tensor:{tensor}") or id(self.memo.results.setdefault(id(values), values))
+        return (content, values.dtype, values.shape)
+
+    @cached_property
+    def conditions(self) -> Hashable:
+        """Equal for runs that began alike."""
+        launch = self.launch
+        return (*map(self.identity, sorted(self.tensors)), launch.grid, launch.block, repr(launch.scalars))
+
+    def numbered(self, tensor: str) -> Array:
+        """Its cells' row-major numbers, from 1 so that they differ from the zeros round a tile."""
+        values = self.run.at_launch[tensor].values
+        key = ("numbers", values.shape)
+        if key not in self.memo.results:
+            numbers = np.arange(1, values.size + 1, dtype=np.int32 if values.size < 2**31 else np.int64)
+            self.memo.results[key] = numbers.reshape(values.shape)
+        return _read_only(self.memo.results[key])
+
+    def _tensor(self, name: str) -> Array:
+        if name in self._stand_ins:
+            return self._stand_ins[name]
+        reading = self.run.at_launch.get(name)
+        if reading is None or (reading.valid is not None and not reading.valid.all()):
+            raise Unread(f"`{name}` could not be read at launch" + (f" ({reading.reason})" if reading else ""))
+        key = ("tensor", self.identity(name))
+        if key not in self.memo.results:
+            is_mask = reading.values.dtype == bool
+            self.memo.results[key] = reading.values != 0 if is_mask else np.array(reading.values, _wide(reading.values))
+        return _read_only(self.memo.results[key])
+
+    @contextlib.contextmanager
+    def standing_in(self, tensors: Mapping[str, Array]) -> Iterator[None]:
+        """Evaluates with these in place of the tensors of the same names."""
+        self._stand_ins = tensors
+        try:
+            yield
+        finally:
+            self._stand_ins = {}
+
+    @contextlib.contextmanager
+    def patched(self, tensor: str, index: Array, values: Array) -> Iterator[None]:
+        """Evaluates as if the tensor had held `values` at the row-major `index`."""
+        self._tensor(tensor)
+        cells = self.memo.results["tensor", self.identity(tensor)].flat
+        before = cells[index]
+        with np.errstate(invalid="ignore"):
+            cells[index] = dtypes.widen(values)
+        try:
+            yield
+        finally:
+            cells[index] = before
+
+    def value(self, text: str, scope: Scope, *, key: str, place: str) -> Value:
+        """Raises Unread if it needs a name that has no value."""
+        builtins = {**self._builtins, **scope.builtins}
+        found = {"gpu": SimpleNamespace(**builtins), **builtins, **self._given}
+        found |= dict.fromkeys(self.tensors) | dict(scope.variables)
+        for name in syntax.free_names(text):
+            if name in self.tensors and name not in scope.variables:
+                found[name] = self._tensor(name)
+            elif isinstance(unread := found.get(name), Unread):
+                raise unread
+        watcher = self.memo.sums
+        watcher.clear()
+        with np.errstate(all="ignore"):
+            try:
+                result = eval(sums.instrumented(f"({text}\n)", "<recipe>", "eval"), {**found, sums.NAME: watcher})
+            except Exception:
+                result = self._explain_failure(text, found, key, place)
+        product = watcher.products[0] if len(watcher.products) == 1 else None
+        return Value(_numbers(result, key, place), watcher.terms, product)
+
+    def whole_value(self, text: str, *, key: str, place: str) -> Value:
+        """Of an expression that belongs to no visit. It is computed once for all runs on the same inputs."""
+        launch = self.launch
+        known = (text, *map(self.identity, self.uses(text)), launch.grid, launch.block, repr(launch.scalars))
+        if known not in self.memo.results:
+            self.memo.results[known] = self.value(text, Scope(), key=key, place=place)
+        value: Value = self.memo.results[known]
+        return value
+
+    def _explain_failure(self, text: str, found: dict[str, Any], key: str, place: str) -> Any:
+        """Evaluates the text as it was written, so that the message speaks of that."""
+        try:
+            return evaluate(text, found, key=key, place=place)
+        except InputError as error:
+            cause, model = error.__cause__, self.memo.recipe.model
+            if cause and model and (line := names.place_in(model, cause)):
+                error.detail = f"It failed at {line}."
+            elif isinstance(cause, NameError) and cause.name in names.PER_THREAD:
+                error.hint = f"`{cause.name}` exists only for a per-thread buffer with no layout."
+            raise
+
+
+def _wide(values: Array) -> dtypes.DType:
+    return dtypes.widen(np.zeros(1, values.dtype)).dtype
+
+
+def _numbers(result: Any, key: str, place: str) -> Array:
+    try:
+        array = np.asarray(result)
+    except (TypeError, ValueError, RuntimeError):
+        array = np.array(None)
+    if array.dtype.kind not in "biufc" and array.dtype.name not in dtypes.NAMES:
+        shown = repr(result)
+        raise InputError(
+            f"`{key}` gives {shown if len(shown) < 60 else f'a {type(result).__name__}'}",
+            place=place,
+            hint="It must give a number or an array of numbers.",
+        )
+    return array
+
+
+def _require_agreement(recipe: Recipe, launch: Launch) -> None:
+    for name in sorted(recipe.params.keys() & launch.scalars.keys()):
+        param, argument = recipe.params[name], launch.scalars[name]
+        try:
+            number = float(param) if isinstance(param, str) else param
+        except ValueError:
+            continue
+        if number != argument and not (isinstance(argument, float) and _rounds_to(number, argument)):
+            raise InputError(
+                f"the param `{name}` is {param}, but the kernel was launched with `{name}` = {argument}",
+                place=str(recipe.path),
+                hint=f"Pass the param to the program (`{{{name}}}` in `args`), correct it, or give it another name.",
+            )
+
+
+def _rounds_to(number: float, argument: float) -> bool:
+    with np.errstate(over="ignore"):
+        rounded = [float(np.array(number, dtypes.parse(name))) for name in ("float32", "float16", "bfloat16")]
+    return argument in rounded or (math.isnan(number) and math.isnan(argument))

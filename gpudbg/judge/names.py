@@ -1,0 +1,106 @@
+"""The built-in names of an expression, and those that a recipe's model file defines."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpudbg.capture.model import Launch
+from gpudbg.dtypes import Array
+from gpudbg.errors import InputError
+from gpudbg.judge import sums
+
+PER_THREAD = frozenset({"tx", "ty", "tz", "tid", "lane", "warp", "v"})
+BUILT_IN = PER_THREAD | {"gpu", "np", "tile", "load", "gridDim", "blockDim", "bx", "by", "bz", "it"}
+
+
+class Dim(NamedTuple):
+    x: int
+    y: int
+    z: int
+
+
+def whole_numbers(value: Any, what: str) -> tuple[int, ...]:
+    parts = value if isinstance(value, tuple | list) or np.ndim(value) == 1 else (value,)
+    if any(np.ndim(part) for part in parts):
+        raise InputError(
+            f"the {what} of a `tile` differs from thread to thread",
+            hint="Take the block's tile, and index that: `tile(A, (64, 16), (by, it))[warp * 16 + lane // 2, v]`.",
+        )
+    try:
+        return tuple(map(operator.index, parts))
+    except TypeError:
+        raise InputError(
+            f"the {what} of a `tile` is {value!r}", hint="It needs whole numbers. Divide with `//`."
+        ) from None
+
+
+def tile(array: Array, shape: Any, index: Any) -> Array:
+    """The index-th tile of that shape, with zeros wherever it lies outside the array."""
+    array = np.asarray(array)
+    sizes, numbers = whole_numbers(shape, "shape"), whole_numbers(index, "index")
+    if not array.ndim == len(sizes) == len(numbers) or any(size < 0 for size in sizes):
+        raise InputError(
+            f"`tile` got an array of shape {array.shape}, the tile shape {sizes} and the index {numbers}",
+            hint="Give one size and one index for each axis. Pick a batch first, as in `tile(A[bz], ...)`.",
+        )
+    # Tiles are aligned, so one with a negative index lies wholly outside.
+    spans = (slice(n * size, (n + 1) * size) if n >= 0 else slice(0) for n, size in zip(numbers, sizes, strict=True))
+    inside = array[tuple(spans)]
+    if inside.shape == sizes:
+        return inside
+    padded = np.zeros(sizes, array.dtype)
+    padded[tuple(map(slice, inside.shape))] = inside
+    return padded
+
+
+def of_threads(tid: Any, launch: Launch) -> dict[str, Any]:
+    """For one thread or an array of them."""
+    width, height, _ = launch.block
+    return {
+        "tid": tid,
+        "tx": tid % width,
+        "ty": tid // width % height,
+        "tz": tid // (width * height),
+        "lane": tid % launch.wave_size,
+        "warp": tid // launch.wave_size,
+    }
+
+
+def defined_by(path: Path, watcher: sums.Sums) -> dict[str, Any]:
+    """Runs a model file. It can import its neighbours, and what it prints goes to stderr."""
+    try:
+        source = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read the model {path}: {error.strerror}", hint="Correct `model`.") from error
+    module = ModuleType("gpudbg_model")
+    vars(module).update({"__file__": str(path), sums.NAME: watcher})
+    # dataclasses looks a class's module up by name.
+    sys.modules[module.__name__] = module
+    sys.path.insert(0, str(path.parent))
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            exec(sums.instrumented(source, str(path), "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        reason = error.msg if isinstance(error, SyntaxError) else f"{type(error).__name__}: {error}"
+        place = place_in(path, error) or str(path)
+        raise InputError(f"the model failed: {reason}", place=place, hint="Correct the model.") from error
+    finally:
+        sys.path.remove(str(path.parent))
+        sys.modules.pop(module.__name__, None)
+    return {name: value for name, value in vars(module).items() if not name.startswith("__") and name != sums.NAME}
+
+
+def place_in(path: Path, error: BaseException) -> str | None:
+    """The innermost line of that file which the error passed through."""
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+    if isinstance(error, SyntaxError) and error.filename == str(path):
+        lines.append(error.lineno)
+    return f"{path}:{lines[-1]}" if lines else None

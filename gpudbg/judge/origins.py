@@ -1,0 +1,107 @@
+"""Tells error that is born at a stage from error that the stage inherits.
+
+The test is a what-if: put the wrong values that earlier stages held into the tensors that they were copied from,
+and evaluate the later `expect` again. If the later stage is right by that, it only carried the error on.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpudbg import dtypes
+from gpudbg.capture.model import Reading, Visit
+from gpudbg.dtypes import Array
+from gpudbg.errors import InputError
+from gpudbg.judge.expectation import Moment
+from gpudbg.judge.findings import judge_buffer
+from gpudbg.judge.model import Model, Unread
+from gpudbg.recipe.schema import Buffer, Stage
+from gpudbg.verdict import Origin
+
+
+def places(numbers: Array, source: Array, expected: Array) -> Array:
+    """Row-major indices in `source`, from what an expression gave when the source held its cells' numbers."""
+    if not source.size:
+        return np.full(numbers.shape, -1)
+    with np.errstate(all="ignore"):
+        index = np.where((numbers >= 1) & (numbers <= source.size), numbers, 0).astype(np.int64) - 1
+        # A fill value, or an index that depends on the source's own values, gives numbers that are not places.
+        return np.where(source.take(index).astype(expected.dtype, copy=False) == expected, index, -1)
+
+
+def _trace_copy(moment: Moment, buffer: Buffer) -> None:
+    """For an `expect` that only indexes one tensor: sets where each cell should have come from."""
+    model, reading = moment.model, moment.visit.buffers.get(buffer.name)
+    finding = reading.finding if reading else None
+    if buffer.expect is None or finding is None or finding.expected is None:
+        return
+    sources = model.copied_from(buffer.expect, moment.stage.vars)
+    if not sources or len(sources) > 1:
+        return
+    (source,) = sources
+    with contextlib.suppress(InputError), model.standing_in({source: model.numbered(source)}):
+        if (numbers := moment.expect(buffer).value) is not None:
+            index = places(numbers.array, model.run.at_launch[source].values, finding.expected)
+            finding.source = source
+            finding.source_index = index if finding.judged is None else np.where(finding.judged, index, -1)
+
+
+@dataclass(frozen=True)
+class _Patch:
+    tensor: str
+    index: Array
+    values: Array
+    is_whole: bool
+    """Every wrong cell has a place in the tensor, and cells that share a place agree."""
+
+
+def _patch(reading: Reading) -> _Patch | None:
+    finding = reading.finding
+    if finding is None or finding.wrong is None or finding.source is None or finding.source_index is None:
+        return None
+    placed = finding.wrong & (finding.source_index >= 0)
+    index, values = finding.source_index[placed], reading.values[placed]
+    sharing = np.isin(finding.source_index, index)
+    pairs = set(zip(finding.source_index[sharing].tolist(), dtypes.bits(reading.values[sharing]).tolist(), strict=True))
+    is_whole = len(index) == np.count_nonzero(finding.wrong) and len(pairs) == len(np.unique(index))
+    return _Patch(finding.source, index, values, is_whole)
+
+
+def mark(model: Model, stages: dict[str, Stage], visits: list[Visit]) -> None:
+    """For one block's visits, in order: traces the copies, and sets `origin` on each buffer's first wrong visit."""
+    earlier: list[Reading] = []
+    marked: set[tuple[str, str]] = set()
+    for visit in (visit for visit in visits if visit.stage in stages):
+        moment, wrong = Moment(model, stages[visit.stage], visit), wrong_buffers(visit)
+        for buffer in moment.stage.buffers:
+            _trace_copy(moment, buffer)
+            finding = visit.buffers[buffer.name].finding if buffer.name in wrong else None
+            if finding is not None and (visit.stage, buffer.name) not in marked:
+                marked.add((visit.stage, buffer.name))
+                finding.origin = _origin(moment, buffer, earlier)
+        earlier += [visit.buffers[name] for name in wrong]
+
+
+def wrong_buffers(visit: Visit) -> list[str]:
+    return [name for name, reading in visit.buffers.items() if reading.finding and reading.finding.status == "wrong"]
+
+
+def _origin(moment: Moment, buffer: Buffer, earlier: list[Reading]) -> Origin | None:
+    if not earlier:
+        return "born"
+    if buffer.expect is None:
+        return None
+    patches = [_patch(reading) for reading in earlier]
+    with contextlib.ExitStack() as stack, contextlib.suppress(InputError, Unread):
+        for patch in filter(None, patches):
+            stack.enter_context(moment.model.patched(patch.tensor, patch.index, patch.values))
+        if judge_buffer(moment, buffer).finding.status == "right":
+            return "inherited"
+        # A sum may hold iterations that were not watched, and so errors that are not among the patches.
+        sees_all = moment.model.run.iterations is None or moment.model.run.iterations[0] == 0
+        if sees_all and all(patch and patch.is_whole for patch in patches):
+            return "born"
+    return None

@@ -1,0 +1,152 @@
+"""Gives every reading of a run its finding."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Iterator
+
+from gpudbg.capture.model import Capture, Finding, Reading, Run, Visit
+from gpudbg.errors import InputError
+from gpudbg.judge import contents, counting, evidence, layouts, origins, syntax
+from gpudbg.judge.against import Reference
+from gpudbg.judge.expectation import Moment
+from gpudbg.judge.findings import judge_buffer, judge_tensor
+from gpudbg.judge.model import Memo, Model
+from gpudbg.judge.names import BUILT_IN
+from gpudbg.judge.sequence import by_block
+from gpudbg.judge.tolerance import parse_precision
+from gpudbg.recipe.expressions import evaluate
+from gpudbg.recipe.schema import Checked, Recipe, Stage, Tensor
+
+
+def preflight(recipe: Recipe, arguments: set[str] | None = None) -> None:
+    """Raises what judging would, as far as the recipe alone shows it. Names are checked if the kernel's are given."""
+    known = {*BUILT_IN, *Memo(recipe).definitions, *recipe.params, *(tensor.name for tensor in recipe.tensors)}
+    for key, text, place, stage in _expressions(recipe):
+        if isinstance(syntax.parse(text), syntax.Unparsed):
+            evaluate(text, {}, key=key, place=place)
+        if arguments is not None:
+            names = dict.fromkeys(sorted({*known, *arguments, *(stage.vars if stage else ())}))
+            for name in sorted(syntax.free_names(text) - names.keys()):
+                evaluate(name, names, key=key, place=place)
+    for buffer in (buffer for stage in recipe.stages for buffer in stage.buffers):
+        layouts.validate(buffer)
+    for spec in (*recipe.tensors, *(buffer for stage in recipe.stages for buffer in stage.buffers)):
+        try:
+            parse_precision(spec.precision or "float32")
+        except InputError as error:
+            error.place = spec.place
+            raise
+
+
+def _expressions(recipe: Recipe) -> Iterator[tuple[str, str, str, Stage | None]]:
+    owners: list[tuple[Checked | Stage, Stage | None]] = [(tensor, None) for tensor in recipe.tensors]
+    owners += [(owner, stage) for stage in recipe.stages for owner in (stage, *stage.buffers)]
+    for owner, stage in owners:
+        for key in ("expect", "at_launch", "where", "terms", "when", "visits"):
+            if (text := getattr(owner, key, None)) is not None:
+                yield key, text, owner.place, stage
+
+
+def judge_run(recipe: Recipe, capture: Capture, run: Run, against: Capture | None = None) -> None:
+    """Replaces any findings that the run had. One with poison or index codes is only data for the others."""
+    _forget(run)
+    if run.launch is None or run.purpose in ("poison", "index"):
+        return
+    model = Model(Memo.of(capture, recipe), run, run.launch)
+    reference = Reference(against, recipe, run) if against else None
+    if reference is not None and reference.problem is not None:
+        run.doubts.append(reference.problem)
+        reference = None
+    for tensor in recipe.tensors:
+        _judge_ends(model, tensor, reference)
+    stages = {stage.name: stage for stage in recipe.stages}
+    for visit in run.visits:
+        if stage := stages.get(visit.stage):
+            moment = Moment(model, stage, visit)
+            for buffer in stage.buffers:
+                if reading := visit.buffers.get(buffer.name):
+                    reading.finding = judge_buffer(moment, buffer, reference).finding
+    run.counts = [count for stage in recipe.stages for count in counting.counts(model, stage)]
+    run.doubts += _not_captured(recipe, capture, run)
+    _explain_first_errors(model, stages, reference)
+
+
+def _forget(run: Run) -> None:
+    run.counts, run.doubts = [], []
+    # The two ends may share one Reading, and each needs a finding of its own.
+    for tensors in (run.at_launch, run.at_exit):
+        tensors.update(
+            {name: dataclasses.replace(reading, finding=Finding("seen")) for name, reading in tensors.items()}
+        )
+    for visit in run.visits:
+        for reading in visit.buffers.values():
+            reading.finding = Finding("seen")
+
+
+def _judge_ends(model: Model, tensor: Tensor, reference: Reference | None) -> None:
+    before, after = model.run.at_launch.get(tensor.name), model.run.at_exit.get(tensor.name)
+    if before is None:
+        return
+    is_input = tensor.expect is None and contents.is_unchanged(before, after)
+    # What an output holds beforehand may well be NaN, and is not worth a remark.
+    if tensor.at_launch is not None or is_input or tensor.name in model.uses(tensor.expect or "0"):
+        before.finding = _tensor_finding(model, tensor, before, "at_launch", None)
+    if after is not None and (not is_input or (reference and reference.changes(tensor.name))):
+        after.finding = _tensor_finding(model, tensor, after, "expect", reference)
+
+
+def _tensor_finding(model: Model, tensor: Tensor, reading: Reading, key: str, reference: Reference | None) -> Finding:
+    """Most runs repeat the first one's inputs and output, and then share its finding."""
+    text = getattr(tensor, key)
+    known = model.memo.results.setdefault(("findings", tensor.name, key, model.conditions), [])
+    shareable = reading.valid is None and (reference is None or text is not None)
+    for other in known if shareable else ():
+        if other.values.shape == reading.values.shape and contents.is_unchanged(other, reading):
+            finding: Finding = copy.copy(other.finding)
+            return finding
+    judged = judge_tensor(model, tensor, reading, key, text, reference)
+    if judged.finding.status == "wrong":
+        judged.finding.patterns = evidence.diagnose_tensor(model, tensor.name, text, reading, judged)
+    if shareable:
+        known.append(dataclasses.replace(reading, finding=judged.finding))
+    return judged.finding
+
+
+def _not_captured(recipe: Recipe, capture: Capture, run: Run) -> Iterator[str]:
+    """A capture can be judged again by a recipe that asks for more than it holds."""
+    lacking = [
+        f"the tensor `{tensor.name}`"
+        for tensor in recipe.tensors
+        if (tensor.expect or tensor.at_launch) and tensor.name not in run.at_launch and not (run.fault or run.cut_short)
+    ]
+    held = {visit.stage: visit.buffers for visit in run.visits}
+    for stage in recipe.stages:
+        if capture.places and stage.name not in capture.places:
+            lacking.append(f"the stage `{stage.name}`")
+        elif stage.name in held:
+            lacking += [f"`{one.name}` at `{stage.name}`" for one in stage.buffers if one.name not in held[stage.name]]
+    if lacking:
+        yield f"The capture does not hold {', '.join(lacking)}. Run the recipe again."
+
+
+def _explain_first_errors(model: Model, stages: dict[str, Stage], reference: Reference | None) -> None:
+    """Patterns take time, so only each buffer's earliest wrong visit gets them."""
+    blocks = by_block(model.run)
+    ranked = sorted(
+        ((at, visit) for visits in blocks.values() for at, visit in enumerate(visits)), key=lambda pair: pair[0]
+    )
+    first: dict[tuple[str, str], tuple[int, Visit]] = {}
+    for at, visit in ranked:
+        for name in origins.wrong_buffers(visit):
+            first.setdefault((visit.stage, name), (at, visit))
+    for block, visits in blocks.items():
+        if reach := max((at + 1 for at, visit in first.values() if visit.block == block), default=0):
+            origins.mark(model, stages, visits[:reach])
+    for (stage, name), (_, visit) in first.items():
+        moment = Moment(model, stages[stage], visit)
+        buffer = next(buffer for buffer in stages[stage].buffers if buffer.name == name)
+        finding = visit.buffers[name].finding
+        assert finding is not None
+        finding.patterns = evidence.diagnose_buffer(moment, buffer, judge_buffer(moment, buffer, reference))

@@ -1,0 +1,141 @@
+"""Each block's own sequence of visits, put together from the runs that watched parts of it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from gpudbg.capture.model import Count, Reading, Run, Visit
+from gpudbg.geometry import Dim3, launch_order
+from gpudbg.verdict import Status, worst
+
+
+@dataclass(frozen=True)
+class Event:
+    """The launch, the exit, a visit, or the point where a stage turned out to have too few visits or too many."""
+
+    run: Run
+    stage: str
+    readings: Mapping[str, Reading]
+    block: Dim3 | None = None
+    iteration: int | None = None
+    visit: Visit | None = None
+    miscount: Count | None = None
+
+    @cached_property
+    def status(self) -> Status:
+        if self.miscount is not None:
+            return "wrong"
+        return worst(map(status_of, self.readings.values())) if self.readings or not self.visit else "seen"
+
+    def having(self, status: Status) -> list[str]:
+        return [name for name, reading in self.readings.items() if status_of(reading) == status]
+
+
+def status_of(reading: Reading) -> Status:
+    return reading.finding.status if reading.finding else "seen"
+
+
+def launch_of(run: Run) -> Event:
+    return Event(run, "launch", run.at_launch)
+
+
+def exit_of(run: Run) -> Event:
+    return Event(run, "exit", run.at_exit)
+
+
+def same_inputs(one: Run, other: Run) -> bool:
+    """Only such runs may be merged or compared."""
+    if one.launch is None or other.launch is None:
+        return False
+    return _conditions(one) == _conditions(other)
+
+
+def _conditions(run: Run) -> tuple[object, ...]:
+    assert run.launch is not None
+    tensors = {name: digest for name, digest in run.hashes.items() if name.startswith("tensor:")}
+    # As text, so that a NaN equals itself.
+    return (tensors, run.launch.grid, run.launch.block, repr(sorted(run.launch.scalars.items())))
+
+
+def by_block(run: Run) -> dict[Dim3, list[Visit]]:
+    found: dict[Dim3, list[Visit]] = defaultdict(list)
+    for visit in sorted(run.visits, key=lambda visit: visit.order):
+        found[visit.block].append(visit)
+    return dict(sorted(found.items(), key=lambda item: launch_order(item[0])))
+
+
+def sequences(runs: Iterable[Run], stages: list[str]) -> list[list[Event]]:
+    """The lowest block first. A block has more than one where its runs overlap, or differ in more than iterations."""
+    found: dict[Dim3, list[list[Event]]] = defaultdict(list)
+    for run in sorted(runs, key=lambda run: run.iterations or (0, 0)):
+        for block, events in _events(run, stages).items():
+            earlier = next((known for known in found[block] if _continues(known, run)), None)
+            if earlier is None:
+                found[block].append(events)
+                continue
+            # The later iterations go after the loop's last known visit, and before whatever follows the loop.
+            looping = {event.stage for event in events}
+            end = max((at + 1 for at, event in enumerate(earlier) if event.stage in looping), default=len(earlier))
+            earlier[end:end] = events
+    return [events for block in sorted(found, key=launch_order) for events in found[block]]
+
+
+def _continues(events: list[Event], run: Run) -> bool:
+    earlier = {id(event.run): event.run for event in events}.values()
+    return run.iterations is not None and all(
+        other.iterations is not None
+        and other.iterations[1] < run.iterations[0]
+        and (other.method, other.reverse) == (run.method, run.reverse)
+        and same_inputs(other, run)
+        for other in earlier
+    )
+
+
+def _events(run: Run, stages: list[str]) -> dict[Dim3, list[Event]]:
+    found = {
+        block: [Event(run, visit.stage, visit.buffers, block, visit.iteration, visit) for visit in visits]
+        for block, visits in by_block(run).items()
+    }
+    first = run.iterations[0] if run.iterations else 0
+    for count in run.counts:
+        if count.actual != count.expected:
+            events = found.setdefault(count.block, [])
+            iteration = first + min(count.actual, count.expected)
+            miscount = Event(run, count.stage, {}, count.block, iteration, miscount=count)
+            events.insert(_position(miscount, events, stages), miscount)
+    return found
+
+
+def _position(miscount: Event, events: list[Event], stages: list[str]) -> int:
+    """At the first visit too many, or else where the one that is lacking would have come."""
+    own = [at for at, event in enumerate(events) if event.stage == miscount.stage]
+    if not own:
+        later = stages[stages.index(miscount.stage) :] if miscount.stage in stages else []
+        return next((at for at, event in enumerate(events) if event.stage in later), len(events))
+    surplus = next((at for at in own if events[at].iteration == miscount.iteration), None)
+    if surplus is not None:
+        return surplus
+    end, last = own[-1] + 1, events[own[-1]].iteration
+    while last and end < len(events) and events[end].iteration == last:
+        end += 1
+    return end
+
+
+def earliest_first(sequences: list[list[Event]]) -> Iterator[tuple[list[Event], int]]:
+    """Every event, as its sequence and its position there. Ties go to the lowest block."""
+    places = sorted((at, number) for number, events in enumerate(sequences) for at in range(len(events)))
+    return ((sequences[number], at) for at, number in places)
+
+
+def pipeline(sequences: list[list[Event]], stages: list[str]) -> list[str]:
+    """The stages in the order in which they ran. One that never did keeps its place in the recipe."""
+    order: list[str] = []
+    ran = dict.fromkeys(tuple(dict.fromkeys(event.stage for event in events)) for events in sequences)
+    for names in (*sorted(ran, key=len, reverse=True), stages):
+        for at, name in enumerate(names):
+            if name not in order:
+                order.insert(order.index(names[at - 1]) + 1 if at else 0, name)
+    return order

@@ -1,0 +1,163 @@
+"""What can be told about an expression from its text alone."""
+
+from __future__ import annotations
+
+import ast
+from functools import lru_cache
+
+from gpudbg.judge import sums
+
+_VIEWS = {"T", "mT", "flat"}
+_MOVING_METHODS = {
+    "copy",
+    "diagonal",
+    "flatten",
+    "ravel",
+    "repeat",
+    "reshape",
+    "squeeze",
+    "swapaxes",
+    "take",
+    "transpose",
+}
+_MOVING_FUNCTIONS = _MOVING_METHODS | {
+    *("array", "asarray", "broadcast_to", "expand_dims", "flip", "fliplr", "flipud", "moveaxis", "roll", "rot90"),
+    *("concatenate", "hstack", "stack", "vstack", "take_along_axis", "tile", "tril", "triu"),
+}
+
+
+class Unparsed(ast.expr):
+    """Text that is not an expression."""
+
+
+@lru_cache(maxsize=1024)
+def parse(text: str) -> ast.expr:
+    """Shared between callers, so not to be changed."""
+    try:
+        return ast.parse(f"({text}\n)", mode="eval").body
+    except (SyntaxError, ValueError):
+        return Unparsed()
+
+
+def names_in(node: ast.AST) -> frozenset[str]:
+    """`gpu.it` counts as `it` too."""
+    found = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+    attributes = (part for part in ast.walk(node) if isinstance(part, ast.Attribute))
+    return frozenset(found | {part.attr for part in attributes if _is_name(part.value, "gpu")})
+
+
+@lru_cache(maxsize=1024)
+def names(text: str) -> frozenset[str]:
+    return names_in(parse(text))
+
+
+@lru_cache(maxsize=1024)
+def free_names(text: str) -> frozenset[str]:
+    """Those that the expression does not bind itself, in a comprehension or a lambda."""
+    parts = list(ast.walk(parse(text)))
+    bound = {part.arg for part in parts if isinstance(part, ast.arg)}
+    bound |= {part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)}
+    return frozenset({part.id for part in parts if isinstance(part, ast.Name)} - bound)
+
+
+def _is_name(node: ast.AST, name: str) -> bool:
+    return isinstance(node, ast.Name) and node.id == name
+
+
+def is_builtin(node: ast.AST, name: str, shadowed: frozenset[str]) -> bool:
+    if isinstance(node, ast.Attribute):
+        return node.attr == name and _is_name(node.value, "gpu") and "gpu" not in shadowed
+    return _is_name(node, name) and name not in shadowed
+
+
+@lru_cache(maxsize=1024)
+def copied_from(text: str, tensors: frozenset[str], shadowed: frozenset[str]) -> frozenset[str] | None:
+    """The tensors whose elements the expression only moves about, or None if it may compute with them.
+
+    Zero is a copy of nothing. Any other constant alone is not one: it may stand for a sum, such as a softmax row's.
+    """
+    root = parse(text)
+    found = _Copies(tensors, shadowed).sources(root)
+    is_zero = isinstance(root, ast.Constant) and root.value == 0
+    return found if found or is_zero else None
+
+
+@lru_cache(maxsize=1024)
+def is_linear_in_sums(text: str) -> bool:
+    """Whether the rounding of its sums reaches the result unamplified: they are only scaled, added, moved or clamped."""
+    return _is_linear(parse(text))
+
+
+def _has_sum(node: ast.AST) -> bool:
+    parts = ast.walk(node)
+    return any(isinstance(part, ast.MatMult) or getattr(part, "attr", None) in sums.WATCHED for part in parts)
+
+
+def _is_linear(node: ast.expr) -> bool:
+    match node:
+        case _ if not _has_sum(node):
+            return True
+        case ast.Subscript(value=inner, slice=other) | ast.BinOp(left=inner, op=ast.Div(), right=other):
+            return _is_linear(inner) and not _has_sum(other)
+        case ast.Attribute(value=inner) | ast.UnaryOp(operand=inner):
+            return _is_linear(inner)
+        case ast.BinOp(left=left, op=ast.Add() | ast.Sub(), right=right):
+            return _is_linear(left) and _is_linear(right)
+        case ast.BinOp(left=left, op=ast.Mult() | ast.MatMult(), right=right):
+            return _is_linear(left) and _is_linear(right) and not (_has_sum(left) and _has_sum(right))
+        case ast.Call(func=function, args=arguments):
+            name = getattr(function, "attr", None) or getattr(function, "id", None)
+            passes_on = name in {*_MOVING_FUNCTIONS, *sums.LINEAR, "where", "maximum", "minimum"}
+            return passes_on and all(map(_is_linear, [getattr(function, "value", ast.Constant(0)), *arguments]))
+    return False
+
+
+class _Copies:
+    def __init__(self, tensors: frozenset[str], shadowed: frozenset[str]) -> None:
+        self._tensors = tensors
+        self._shadowed = shadowed
+
+    def sources(self, node: ast.expr) -> frozenset[str] | None:
+        match node:
+            case ast.Name(id=name) if name in self._tensors:
+                return frozenset({name})
+            case ast.Subscript(value=inner):
+                return self.sources(inner)
+            case ast.Attribute(value=inner, attr=view) if view in _VIEWS:
+                return self.sources(inner)
+            case ast.IfExp(body=one, orelse=other):
+                return self._all([one, other])
+            case ast.List(elts=parts) | ast.Tuple(elts=parts):
+                return self._all(parts)
+            case ast.Call():
+                return self._call(node)
+        return frozenset() if self._is_fill(node) else None
+
+    def _is_fill(self, node: ast.expr) -> bool:
+        match node:
+            case ast.UnaryOp(op=ast.USub(), operand=inner):
+                return self._is_fill(inner)
+            case ast.Attribute(value=module, attr="inf" | "nan"):
+                return is_builtin(module, "np", self._shadowed)
+        return isinstance(node, ast.Constant)
+
+    def _call(self, call: ast.Call) -> frozenset[str] | None:
+        function, arguments = call.func, call.args
+        if is_builtin(function, "tile", self._shadowed) and arguments:
+            return self.sources(arguments[0])
+        if not isinstance(function, ast.Attribute):
+            return None
+        if not is_builtin(function.value, "np", self._shadowed):
+            return self.sources(function.value) if function.attr in _MOVING_METHODS else None
+        if function.attr == "where" and len(arguments) == 3:
+            return self._all(arguments[1:])
+        pads_with_zeros = function.attr == "pad" and len(arguments) == 2 and not call.keywords
+        return (
+            self.sources(arguments[0])
+            if arguments and (pads_with_zeros or function.attr in _MOVING_FUNCTIONS)
+            else None
+        )
+
+    def _all(self, nodes: list[ast.expr]) -> frozenset[str] | None:
+        found = [sources for node in nodes if (sources := self.sources(node)) is not None]
+        return frozenset[str]().union(*found) if len(found) == len(nodes) else None

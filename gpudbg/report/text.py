@@ -1,0 +1,180 @@
+"""The verdict as text for a terminal or a log."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.text import Text
+
+from gpudbg.geometry import Dim3, show
+from gpudbg.verdict import FirstBad, LastGood, Outcome, StageResult, Status, Verdict
+
+_OUTCOME_STYLES: dict[Outcome, str] = {
+    "clean": "bold green",
+    "corrupt": "bold red",
+    "fault": "bold red",
+    "inconclusive": "bold yellow",
+    "error": "bold red",
+}
+# The mark, the mark in ASCII, and the style. Only the two plainest are signs: the rest need no legend as words.
+_MARKS: dict[Status, tuple[str, str, str]] = {
+    "right": ("✓", "ok", "green"),
+    "wrong": ("✗", "WRONG", "bold red"),
+    "copied": ("(copied)", "(copied)", "cyan"),
+    "seen": ("(seen)", "(seen)", "dim"),
+    "rounding": ("(rounding)", "(rounding)", "yellow"),
+    "missing": ("(missing)", "(missing)", "yellow"),
+    "unreached": ("(unreached)", "(unreached)", "yellow"),
+    "unexamined": ("(unexamined)", "(unexamined)", "dim"),
+}
+_LABEL_WIDTH = 12
+_MOST_PATTERNS = 3
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def render(verdict: Verdict) -> _Report:
+    return _Report(verdict)
+
+
+def print_verdict(verdict: Verdict) -> None:
+    console = Console()
+    if not console.is_terminal:
+        # A log or a pipe is read with grep, so a sentence stays on one line there.
+        console.width = 10_000
+    console.print(render(verdict))
+
+
+@dataclass(frozen=True)
+class _Report:
+    verdict: Verdict
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        def safe(text: str) -> str:
+            """A program's or a capture's text must not steer the terminal, or stop a narrow locale from printing."""
+            visible = _CONTROLS.sub(lambda match: " " if match[0].isspace() else "?", text)
+            return visible.encode(options.encoding, "replace").decode(options.encoding)
+
+        verdict = self.verdict
+        yield Text.assemble((verdict.verdict, _OUTCOME_STYLES[verdict.verdict]), "   ", safe(_headline(verdict)))
+        if verdict.stages:
+            yield Text()
+            stages = [_stage(safe(stage.name), stage, options.ascii_only) for stage in verdict.stages]
+            yield from _pipeline(stages, " - " if options.ascii_only else " ─ ", options.max_width)
+        yield Text()
+        previous = None
+        for label, body in _rows(verdict):
+            lines = Text(safe(body)).wrap(console, max(options.max_width - _LABEL_WIDTH - 2, 10))
+            for number, line in enumerate(lines):
+                shown = label if number == 0 and (label != previous or label in ("why", "note")) else ""
+                line.rstrip()
+                yield Text.assemble("  ", (shown.ljust(_LABEL_WIDTH), "bold"), line)
+            previous = label
+
+
+def _stage(name: str, stage: StageResult, ascii_only: bool) -> Text:
+    sign, word, style = _MARKS[stage.status]
+    return Text.assemble(name, " ", (word if ascii_only else sign, style))
+
+
+def _pipeline(stages: list[Text], link: str, width: int) -> Iterator[Text]:
+    """Broken between stages, never inside one."""
+    line = Text.assemble("  ", stages[0])
+    for stage in stages[1:]:
+        if line.cell_len + len(link) + stage.cell_len > width:
+            yield line
+            line = Text("   ")
+        line += Text.assemble((link, "dim"), stage)
+    yield line
+
+
+def _visit(block: Dim3 | None, iteration: int | None) -> list[str]:
+    return [] if block is None else [f"block {show(block)}"] + ([] if iteration is None else [f"iteration {iteration}"])
+
+
+def _headline(verdict: Verdict) -> str:
+    parts = [verdict.kernel or "the kernel"]
+    if verdict.fault and verdict.fault.block:
+        parts += _visit(verdict.fault.block, None) + (
+            [f"thread {show(verdict.fault.thread)}"] if verdict.fault.thread else []
+        )
+    elif verdict.first_bad:
+        parts += _visit(verdict.first_bad.block, verdict.first_bad.iteration) or [f"at {verdict.first_bad.stage}"]
+    return ", ".join(parts)
+
+
+def _place(file: str | None, line: int | None) -> str:
+    if file is None:
+        return ""
+    here = Path.cwd()
+    shown = str(Path(file).relative_to(here)) if Path(file).is_relative_to(here) else file
+    return shown if line is None else f"{shown}:{line}"
+
+
+def _rows(verdict: Verdict) -> Iterator[tuple[str, str]]:
+    if fault := verdict.fault:
+        yield fault.kind.replace("-", " "), fault.message
+        if fault.file:
+            yield "at", _place(fault.file, fault.line)
+    yield from _boundary(verdict.last_good, verdict.first_bad)
+    for number, pattern in enumerate(verdict.patterns[:_MOST_PATTERNS]):
+        yield "also" if number else "pattern", f"{pattern.kind}: {pattern.message}"
+    if bad := verdict.first_bad:
+        variables = ", ".join(f"{name} = {value}" for name, value in bad.vars.items())
+        details = {"example": bad.example, "with": variables, "tolerance": bad.tolerance}
+        details |= {"look at": _look_at(verdict, bad), "later": _later(verdict, bad)}
+        yield from ((label, text) for label, text in details.items() if text)
+    yield from (("why", reason) for reason in verdict.reasons)
+    if verdict.coverage.summary:
+        yield "covered", verdict.coverage.summary
+    yield from (("missing", line) for line in verdict.coverage.missing)
+    if verdict.backend:
+        device = f" ({verdict.device})" if verdict.device else ""
+        method = "no stage watched" if verdict.method in (None, "none") else f"by {verdict.method}"
+        yield "ran on", f"{verdict.backend}{device}, {method}"
+    yield from (("note", remark) for remark in verdict.remarks)
+
+
+def _boundary(good: LastGood | None, bad: FirstBad | None) -> Iterator[tuple[str, str]]:
+    rows = {}
+    if good:
+        elsewhere = bad is None or (bad.block, bad.iteration) != (good.block, good.iteration)
+        when = _visit(good.block, good.iteration)[1 if bad and bad.block else 0 :] if elsewhere else []
+        rows["last good"] = [good.stage, ", ".join(good.buffers), _place(good.file, good.line), ", ".join(when)]
+    if bad:
+        amount = ", ".join(filter(None, (f"{bad.wrong:,} of {bad.total:,} wrong", bad.where)))
+        rows["first bad"] = [bad.stage, bad.buffer, _place(bad.file, bad.line), amount]
+    widths = [max(map(cell_len, column)) for column in zip(*rows.values(), strict=True)]
+    for label, cells in rows.items():
+        padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True))
+        yield label, "   ".join(padded).rstrip()
+
+
+def _look_at(verdict: Verdict, bad: FirstBad) -> str | None:
+    if bad.stage == "launch":
+        return "the host code before the launch: the kernel had not begun"
+    good = verdict.last_good
+    if bad.file is None or bad.line is None:
+        return None
+    if good is None or good.file is None or good.line is None:
+        entry = next((stage for stage in verdict.stages if stage.name == "launch"), None)
+        if entry and entry.file == bad.file and entry.line and entry.line < bad.line:
+            return f"{_place(bad.file, entry.line)}-{bad.line}: no stage before this one is known to be right"
+        return f"what ran before {_place(bad.file, bad.line)}: no earlier stage is known to be right"
+    if good.file == bad.file and good.line < bad.line and bad.iteration in (None, good.iteration or 0):
+        return f"{_place(bad.file, good.line)}-{bad.line}, the lines that ran between the two"
+    return f"what ran from {_place(good.file, good.line)} to {_place(bad.file, bad.line)}"
+
+
+def _later(verdict: Verdict, bad: FirstBad) -> str:
+    words = {"inherited": "only carry on the earlier error", "born": "add an error of their own"}
+    parts = []
+    for origin, verb in words.items():
+        if names := [stage.name for stage in verdict.stages if stage.origin == origin and stage.name != bad.stage]:
+            singular = verb.replace("carry", "carries").replace("add", "adds").replace("their", "its")
+            parts.append(f"{', '.join(names)} {verb if len(names) > 1 else singular}")
+    return "; ".join(parts)

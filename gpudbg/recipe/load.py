@@ -26,7 +26,7 @@ _SYNTAX_HINTS = (
     (r"\\", "In double quotes a backslash starts an escape: use single quotes, or `/` in a path."),
     (
         r"\{[^}]*$",
-        'A `{ ... }` table must fit on one line. For a long one, write a line a key: `buffers.As.expect = "..."`.',
+        'A `{ ... }` table must fit on one line. Or write a line a key: `buffers.As.expect = "..."`.',
     ),
     (r"=\s*\[?\s*(?!true|false)[A-Za-z_./-]", "Text needs quotes around it; `true` and `false` are lower case."),
 )

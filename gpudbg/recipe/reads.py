@@ -37,7 +37,7 @@ def root_name(expression: str) -> str | None:
         elif token == "(" and _is_cast(tokens, index):
             index = _closing(tokens, index, "(", ")")
         elif token.isidentifier() and tokens[index + 1 : index + 2] not in (["::"], ["("]):
-            return None if "::" in tokens[max(index - 1, 0) : index + 1] + tokens[index + 1 :] else token
+            return None if index and tokens[index - 1] == "::" else token
         index += 1
     return None
 
@@ -52,42 +52,40 @@ def _closing(tokens: list[str], start: int, opener: str, closer: str) -> int:
 
 
 def _is_cast(tokens: list[str], start: int) -> bool:
+    """Whether the parentheses that open at `start` hold a type."""
     end = _closing(tokens, start, "(", ")")
     inside, following = tokens[start + 1 : end], "".join(tokens[end + 1 : end + 2])
-    if not inside or not inside[0].isidentifier():
+    if tokens[start] != "(" or not inside or not inside[0].isidentifier() or following in ("", "[", ".", "->", ")"):
         return False
-    is_type = inside[-1] in ("*", "&") or re.search(r"\([*&]\)", "".join(inside))
-    return bool(
-        is_type
-        or (all(map(_TYPE_WORD.fullmatch, inside)) and following)
-        or following[:1].isalnum()
-        or following[:1] == "_"
-    )
+    is_pointer = inside[-1] in ("*", "&") or re.search(r"\([*&]\)", "".join(inside))
+    return bool(is_pointer or all(map(_TYPE_WORD.fullmatch, inside)) or re.match(r"\w", following))
 
 
 def _fault(tokens: list[str]) -> str | None:
-    if not tokens:
-        return "nothing in it"
     for token in tokens:
-        if token in _ACTING_WORDS or not (token in _OPERATORS or token.isidentifier() or token[0].isdigit()):
+        if token in _ACTING_WORDS or not (token in _OPERATORS or token.isidentifier() or "0" <= token[0] <= "9"):
             return "a line break" if token in "\r\n" else "an assignment" if token.endswith("=") else f"{token!r}"
+    if not tokens or re.fullmatch(r"[^\w)\]]+", tokens[-1]):
+        return "no operand at its end"
+    return _bracket_fault(tokens)
+
+
+def _bracket_fault(tokens: list[str]) -> str | None:
     opened: list[int] = []
-    before_operand = {-1}  # Where casts end: a `(` after one is no call.
+    operand_starts = {0}  # Where a `(` begins an operand and not a call: at the start, and after a cast.
     for index, token in enumerate(tokens):
-        if token in _NAMED_CASTS:
-            before_operand.add(_closing(tokens, index + 1, "<", ">"))
-        elif token == "<" and tokens[_closing(tokens, index, "<", ">") + 1 :][:1] == ["("]:
+        if token == "<" and tokens[(end := _closing(tokens, index, "<", ">") + 1) : end + 1] == ["("]:
             if tokens[index - 1] not in _NAMED_CASTS:
                 return "a call"
-        elif token == "(" and index - 1 not in before_operand and _is_call(tokens, index):
+        elif token == "(" and index not in operand_starts and _is_call(tokens, index):
             return "a call"
-        if token in "([":
+        elif token in ("(", "["):
             opened.append(index)
-        elif token in ")]":
+        elif token in (")", "]"):
             if not opened or tokens[opened[-1]] + token not in ("()", "[]"):
                 return "brackets that do not match"
-            if _is_cast(tokens, opened.pop()) and token == ")":
-                before_operand.add(index)
+            if _is_cast(tokens, opened.pop()):
+                operand_starts.add(index + 1)
         elif token == "," and tokens[:index].count("<") <= tokens[:index].count(">"):
             return "a comma"
     return "brackets that do not match" if opened else None

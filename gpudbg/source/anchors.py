@@ -11,10 +11,11 @@ from gpudbg.errors import InputError, suggest
 from gpudbg.recipe.reads import root_name
 from gpudbg.recipe.schema import Recipe, Stage
 from gpudbg.source import kernels, scope
+from gpudbg.source.breaks import NoBreakpoint, break_lines
 from gpudbg.source.lexer import printable
 from gpudbg.source.matches import Match, Query, line_match, source_line
 from gpudbg.source.outline import Function
-from gpudbg.source.points import Point, Unusable
+from gpudbg.source.points import Point
 from gpudbg.source.tree import SourceTree
 
 _LISTED = 12
@@ -59,20 +60,16 @@ class _Finder:
         match = self._by_line(stage, stage.line) if stage.line else self._by_text(stage, is_tap)
         point = match.point
         subject = f"the stage `{stage.name}` is at {match.file.name}:{match.line}"
-        if point is None or self._is_host(point):
-            where = f"in host code (`{point.function.name}`)" if point else match.where
+        if point is None or self._misplaced(match):
             hint = "Choose a statement in the kernel, or in a device function that it calls."
-            raise InputError(f"{subject}, {where}", place=stage.place, hint=hint)
-        try:
-            point.check()
-        except Unusable as problem:
-            reason, _, advice = str(problem).partition("; ")
-            raise InputError(f"{subject}, but {reason}", place=stage.place, hint=f"{advice.capitalize()}.") from None
+            raise InputError(f"{subject}, {self._misplaced(match)}", place=stage.place, hint=hint)
+        if obstacle := point.obstacle():
+            raise InputError(f"{subject}, but {obstacle[0]}", place=stage.place, hint=obstacle[1])
         if not is_tap:
             self._check_names(stage, point)
         try:
-            lines, why_not = point.break_lines(), None
-        except Unusable as problem:
+            lines, why_not = break_lines(point), None
+        except NoBreakpoint as problem:
             lines, why_not = None, str(problem)
         return Anchor(stage, match.file, point.line, point.text, lines, why_not, is_tap, point)
 
@@ -84,21 +81,16 @@ class _Finder:
                     f"the stage `{stage.name}` reads `{name}`, which {unseen[0]}", place=place, hint=unseen[1]
                 )
 
-    def _is_host(self, point: Point) -> bool:
-        function = point.function
-        if function in self._kernels or kernels.has_macro_specifier(function):
-            return False
-        words = function.tokens.words
-        specifiers = set(function.specifiers)
-        for inner in point.statement.ancestry():
-            if inner.is_lambda and inner.parent:
-                specifiers.update(word for word in words[inner.parent.head : inner.first] if word != "constexpr")
-        return not any(
-            word == "constexpr"
-            or ("device" in word.lower() and word.strip("_") != word.lower())
-            or word == "__global__"
-            for word in specifiers
-        )
+    def _misplaced(self, match: Match) -> str | None:
+        """Where the match is, if the kernel cannot get there."""
+        if match.point is None:
+            return match.where
+        function = match.point.function
+        if function in self._kernels:
+            return None
+        if function.is_kernel and self._kernels:
+            return f"in the kernel `{function.name}`, not `{self._kernels[0].name}`"
+        return None if match.point.may_run_on_device else f"in host code (`{function.name}`)"
 
     def _files_named(self, name: str, stage: Stage) -> list[Path]:
         parts = tuple(part for part in Path(name.replace("\\", "/")).parts if part != "..")
@@ -129,7 +121,7 @@ class _Finder:
         matches = self._best_matches(query, files)
         if not matches:
             raise self._never_matches(stage, query, is_tap, files)
-        is_settled = len(matches) == 1 or is_tap or not matches[0].point or self._is_host(matches[0].point)
+        is_settled = len(matches) == 1 or is_tap or self._misplaced(matches[0])
         if stage.occurrence is None and is_settled:
             return matches[0]
         if stage.occurrence is not None and stage.occurrence <= len(matches):
@@ -152,13 +144,13 @@ class _Finder:
         if best := self._called(matches, self._near):
             return _prefer_starts(best)
         matches += self._matches(query, [file for file in files if file not in near])
-        usable = [match for match in matches if match.point and not self._is_host(match.point)]
+        usable = [match for match in matches if not self._misplaced(match)]
         if len(usable) > 1:
             usable = self._called(usable, list(self._tree.files)) or usable
         return _prefer_starts(usable) or matches
 
     def _matches(self, query: Query, files: Iterable[Path]) -> list[Match]:
-        outlines = [self._tree.outline(file) for file in files if query.needle in self._tree.files[file]]
+        outlines = [self._tree.outline(file) for file in files if query.may_be_in(self._tree.files[file])]
         matches = [match for outline in outlines for match in query.in_code(outline)]
         matches = matches or [match for outline in outlines for match in query.in_comments(outline)]
         return list({match.point or match: match for match in reversed(matches)}.values())[::-1]
@@ -184,13 +176,11 @@ class _Finder:
         nearest = sorted((each for each in scored if each[0]), key=lambda each: -each[0])[:3]
         detail = "\n".join(["The nearest lines:", *(f"  {self._row(file, line)}" for _, file, line in nearest)])
         if is_tap:
-            message = (
-                f"the stage `{stage.name}` has no `before`, `after` or `line`, and no source has `{query.text}, ...)`"
-            )
-            hint = "Say where the stage is with one of those keys, or put that tap in the kernel."
+            message = f"the stage `{stage.name}` has no `before`, `after` or `line`"
+            hint = f"Say where it is with one of those keys, or put `{query.text}, variable);` in the kernel."
         else:
             message = f"the stage `{stage.name}`: `{printable(query.text)}` matches nothing"
-            hint = "Copy the text from the statement. If it is in a header that gpudbg did not find, add that to `sources`."
+            hint = "Copy the text from the statement. If it is in a header that is not found, add that to `sources`."
         return InputError(message, place=stage.place, detail=detail if nearest else None, hint=hint)
 
 

@@ -11,7 +11,6 @@ from gpudbg.source.lexer import Tokens
 from gpudbg.source.outline import Function
 from gpudbg.source.tree import SourceTree
 
-_KERNEL_MARK = re.compile(r"__global__|[A-Z_]*(?:GLOBAL|KERNEL)[A-Z_]*")
 _QUALIFIER = re.compile(
     r"const|volatile|restrict|__restrict|__\w+__|struct|class|enum|typename|[A-Z_]*(?:RESTRICT|GRID_CONSTANT)\w*"
 )
@@ -42,7 +41,7 @@ def find_kernel(tree: SourceTree, name: str) -> Kernel | None:
 
 def kernel_names(tree: SourceTree) -> list[str]:
     files = [file for file, text in tree.files.items() if "__global__" in text or file in tree.own_files]
-    return list(dict.fromkeys(function.name for function in _functions(tree, files) if _is_kernel(function)))
+    return list(dict.fromkeys(function.name for function in _functions(tree, files) if function.is_kernel))
 
 
 def definitions(tree: SourceTree, name: str) -> list[Function]:
@@ -52,17 +51,17 @@ def definitions(tree: SourceTree, name: str) -> list[Function]:
     for files in (tree.own_files, list(tree.files)):
         mentioning = [file for file in files if pattern.search(tree.files[file])]
         named = [function for function in _functions(tree, mentioning) if function.name == name]
-        if kernels := [function for function in named if _is_kernel(function)]:
+        if kernels := [function for function in named if function.is_kernel]:
             return kernels
     # Any macro may stand for `__global__`.
-    return [function for function in named if has_macro_specifier(function)]
+    return [function for function in named if any(word.isupper() for word in function.specifiers)]
 
 
-def reachable(tree: SourceTree, kernels: Sequence[Function], files: Iterable[Path]) -> set[Function]:
+def reachable(tree: SourceTree, kernels: Sequence[Function], files: Sequence[Path]) -> set[Function]:
     """The kernels and what they may call in these files, going by names alone. Operators are always in."""
     by_name: dict[str, list[Function]] = {}
     for function in _functions(tree, files):
-        if not _is_kernel(function):
+        if not function.is_kernel:
             by_name.setdefault(function.name, []).append(function)
     macros = {
         words[1]: words[2:]
@@ -77,22 +76,14 @@ def reachable(tree: SourceTree, kernels: Sequence[Function], files: Iterable[Pat
         name = names.pop()
         names += macros.pop(name, ())
         for function in by_name.pop(name, ()):
-            if has_macro_specifier(function) or {"__device__", "constexpr"} & set(function.specifiers):
+            if function.may_run_on_device:
                 found.add(function)
                 names += function.mentions
     return found
 
 
-def has_macro_specifier(function: Function) -> bool:
-    return any(len(word) > 1 and word.isidentifier() and word.isupper() for word in function.specifiers)
-
-
 def _functions(tree: SourceTree, files: Iterable[Path]) -> Iterator[Function]:
     return (function for file in files for function in tree.outline(file).functions)
-
-
-def _is_kernel(function: Function) -> bool:
-    return any(map(_KERNEL_MARK.fullmatch, function.specifiers))
 
 
 def _parameter_names(function: Function) -> Iterator[str | None]:

@@ -62,8 +62,7 @@ class Tokens:
         self.starts: list[int] = []
         self.comments: list[tuple[int, int]] = []
         self.directives: list[Directive] = []
-        self.left_out: list[tuple[int, int]] = []
-        """Spans with no tokens: `#if 0`, and an #else that repeats the brackets which its #if opens or closes."""
+        self._left_out: list[tuple[int, int]] = []
         conditionals: list[list[tuple[re.Match[str], int]]] = []
         for token in _TOKEN.finditer(text):
             if token.lastgroup == "comment":
@@ -113,6 +112,14 @@ class Tokens:
         count = bisect_left(self.directives, offset, key=lambda each: each.start)
         return self.directives[count - 1].branch if count else ()
 
+    def is_left_out(self, offset: int) -> bool:
+        """Some text has no tokens: `#if 0`, and an #else that repeats the brackets which its #if opens or closes."""
+        return any(start <= offset < end for start, end in self._left_out)
+
+    def directive_at(self, offset: int) -> Directive | None:
+        count = bisect_right(self.directives, offset, key=lambda each: each.start)
+        return self.directives[count - 1] if count and offset < self.directives[count - 1].end else None
+
     def comment_at(self, offset: int) -> tuple[int, int] | None:
         count = bisect_right(self.comments, offset, key=lambda span: span[0])
         return self.comments[count - 1] if count and offset < self.comments[count - 1][1] else None
@@ -149,7 +156,7 @@ class Tokens:
             is_unbalanced = any(words.count(left) != words.count(right) for left, right in _CLOSERS.items())
             if re.match(r"#\s*if\s+(?:0|false)\s*(?:$|/)", opener[0]) or (is_unbalanced and has_unbalanced):
                 dropped.append(slice(first, stop))
-                self.left_out.append((opener.end(), closer.start()))
+                self._left_out.append((opener.end(), closer.start()))
             else:
                 has_unbalanced |= is_unbalanced
         for span in reversed(dropped):

@@ -30,10 +30,9 @@ class Query:
     text: str
     after: bool = False
 
-    @cached_property
-    def needle(self) -> str:
-        """A word that a file must hold to be worth lexing."""
-        return max(re.findall(r"\w+", self.text, re.ASCII), key=len, default="")
+    def may_be_in(self, text: str) -> bool:
+        """A quick test that spares most files the lexer."""
+        return all(word in text for word in re.findall(r"\w+", self.text, re.ASCII))
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
@@ -74,12 +73,12 @@ def line_match(outline: Outline, line: int) -> Match:
     offset = tokens.line_starts[line - 1]
     index = tokens.index_from(offset)
     function = outline.function_at(index)
-    if function is None or _where(outline, offset).startswith("in an #if"):
+    if function is None or line < tokens.line(function.first) or tokens.is_left_out(offset):
         return Match(outline.file, line, None, _where(outline, offset))
     for statement in function.body.walk():
         if statement.kind != "block" and tokens.line(statement.head) == line:
             return Match(outline.file, line, Point(function, statement, "before"))
-    return Match(outline.file, line, _point_at(function, index, index, after=False))
+    return Match(outline.file, line, _point_at(function, index, index + 1, after=False))
 
 
 def source_line(outline: Outline, line: int) -> str:
@@ -88,10 +87,9 @@ def source_line(outline: Outline, line: int) -> str:
 
 def _where(outline: Outline, offset: int) -> str:
     tokens = outline.tokens
-    for directive in tokens.directives_in(0, offset + 1)[-1:]:
-        if offset < directive.end:
-            return "inside a macro definition" if directive.name == "define" else f"in a #{directive.name} line"
-    if any(start <= offset < end for start, end in tokens.left_out):
+    if directive := tokens.directive_at(offset):
+        return "inside a macro definition" if directive.name == "define" else f"in a #{directive.name} line"
+    if tokens.is_left_out(offset):
         return "in an #if branch that is off, or that opens or closes a block as an earlier branch does"
     function = outline.function_at(tokens.index_from(offset + 1) - 1)
     if function and offset < tokens.end(function.last):
@@ -142,23 +140,27 @@ def _marker_match(outline: Outline, offset: int, after: bool) -> Match:
     tokens = outline.tokens
     index, line = tokens.index_from(offset), tokens.line_at(offset)
     function = outline.function_at(index)
-    if function is None or index <= function.opening or _where(outline, offset).startswith("in an #if"):
+    if function is None or index <= function.opening or tokens.is_left_out(offset):
         return Match(outline.file, line, None, _where(outline, offset))
     if tokens.line(index - 1) == line and tokens[index - 1] not in ("{", ":", "else"):
-        statement = function.body.innermost(index - 1)
-        if tokens[index - 1] == "}" and statement.kind == "block" and not after:
-            return Match(outline.file, line, Point(function, statement, "end"))
-        while (
-            statement.is_body
-            and statement.parent
-            and (statement.kind == "block" or tokens.line(statement.parent.head) == line)
-        ):
-            statement = statement.parent
-        return Match(outline.file, line, _point_at(function, statement.head, statement.head, after))
+        return Match(outline.file, line, _point_ending_at(function, index - 1, after))
     statement = function.body.innermost(index)
     is_end = statement.kind == "block" and index == statement.last
-    point = Point(function, statement, "end") if is_end else _point_at(function, index, index, after)
     here = tokens.branch_at(offset)
-    if tokens.branch_at(point.offset) != here and not point.braces and (is_end or index == statement.first):
+    is_parted = tokens.branch_at(tokens.starts[index])[: len(here)] != here
+    point = Point(function, statement, "end") if is_end else _point_at(function, index, index, after and not is_parted)
+    is_between = is_end or (index == statement.first and not statement.is_body)
+    if is_between and point.side != "after" and tokens.branch_at(point.offset) != here:
         point = Point(function, statement, "end" if is_end else "before", marker=offset)
     return Match(outline.file, line, point)
+
+
+def _point_ending_at(function: Function, index: int, after: bool) -> Point:
+    """For the whole of `if (x) y();`, if that is on one line."""
+    tokens = function.tokens
+    statement = function.body.innermost(index)
+    if statement.kind == "block" and tokens.line(statement.head) < tokens.line(index):
+        return _point_at(function, index, index, after)
+    while statement.is_body and statement.parent and tokens.line(statement.parent.head) == tokens.line(index):
+        statement = statement.parent
+    return _point_at(function, statement.head, statement.head, after)

@@ -13,6 +13,9 @@ from gpudbg.source.statements import Statement, parse_block
 
 _NOT_A_NAME = re.compile(r"__\w+__|__declspec|_Pragma|alignas|decltype|noexcept|requires|sizeof|throw|explicit")
 _SCOPES = ("namespace", "struct", "class", "union", "enum")
+_KERNEL_MARK = re.compile(r"__global__|[A-Z_]*(?:GLOBAL|KERNEL)(?:_[A-Z_]*)?")
+# Any macro in capitals may stand for `__device__`.
+DEVICE_MARK = re.compile(r"__global__|\w*_device\w*|device_\w+|[A-Z_][A-Z0-9_]+")
 
 
 @dataclass(eq=False)
@@ -44,9 +47,30 @@ class Function:
     def mentions(self) -> frozenset[str]:
         return frozenset(self.tokens.words[self.parameters : self.last])
 
-    @property
+    @cached_property
     def specifiers(self) -> list[str]:
-        return self.tokens.words[self.first : self.name_index]
+        """The words before the name, less those in brackets: template parameters and attributes' arguments."""
+        tokens = self.tokens
+        words: list[str] = []
+        opened: list[int] = []
+        index = self.first
+        while index < self.name_index:
+            if tokens[index] == "<":
+                opened.append(len(words))
+            elif tokens[index] == ">" and opened:
+                del words[opened.pop() :]
+            elif tokens[index].isidentifier():
+                words.append(tokens[index])
+            index = tokens.after(index)
+        return words
+
+    @property
+    def is_kernel(self) -> bool:
+        return any(map(_KERNEL_MARK.fullmatch, self.specifiers))
+
+    @property
+    def may_run_on_device(self) -> bool:
+        return any(map(DEVICE_MARK.fullmatch, self.specifiers)) or "constexpr" in self.specifiers
 
     def parameter_spans(self) -> Iterator[tuple[int, int]]:
         """The first and last token of each parameter, without its default."""
@@ -110,7 +134,7 @@ class Outline:
                 and tokens[index - 1] not in ("public", "private", "protected")
             ):
                 return (*found, word == ":")
-            if word in _SCOPES or word == "extern":
+            if word in (*_SCOPES, "extern", "="):
                 found = None
             elif word == "operator":
                 name, index = index, index + 2
@@ -132,8 +156,5 @@ class Outline:
         while index >= first and (depth or tokens[index] == ">"):
             depth += (tokens[index] == ">") - (tokens[index] == "<")
             index -= 1
-        return (
-            index
-            if index >= first and tokens[index].isidentifier() and not _NOT_A_NAME.fullmatch(tokens[index])
-            else None
-        )
+        is_name = tokens[index].isidentifier() and not _NOT_A_NAME.fullmatch(tokens[index])
+        return index if index >= first and is_name and tokens[index - 1] not in _SCOPES else None

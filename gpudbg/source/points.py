@@ -1,4 +1,4 @@
-"""A point between statements: where code can be put, and where a line breakpoint can stand."""
+"""A point between statements: where code can be put."""
 
 from __future__ import annotations
 
@@ -6,14 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gpudbg.source.lexer import Tokens
-from gpudbg.source.outline import Function
+from gpudbg.source.outline import DEVICE_MARK, Function
 from gpudbg.source.statements import Statement
-
-_NO_CODE = ("using", "typedef", "static_assert", "constexpr", "static", "extern", "__shared__", "GPUDBG_TAP")
-
-
-class Unusable(Exception):
-    """Its text says why, to follow "because"."""
 
 
 @dataclass(frozen=True)
@@ -41,10 +35,7 @@ class Point:
     @property
     def text(self) -> str:
         """The statement; of one with a body, the header."""
-        statement = self.statement
-        if self.side == "end":
-            return "}"
-        return self.tokens.source(statement.head, _header_end(statement))
+        return "}" if self.side == "end" else self.tokens.source(self.statement.head, self.statement.header_last)
 
     @property
     def offset(self) -> int:
@@ -62,50 +53,24 @@ class Point:
             return None
         return _lead(self.tokens, self.statement), self.tokens.end(self.statement.last)
 
-    def check(self) -> None:
-        """Raises Unusable unless code put here runs just when the point is passed."""
+    @property
+    def may_run_on_device(self) -> bool:
+        lambdas = (each for each in self.statement.ancestry() if each.is_lambda)
+        heads = (self.tokens.words[body.parent.head : body.first] for body in lambdas if body.parent)
+        return self.function.may_run_on_device or any(DEVICE_MARK.fullmatch(word) for head in heads for word in head)
+
+    def obstacle(self) -> tuple[str, str] | None:
+        """Why code put here would not run just when the point is passed, and what to do."""
         tokens, statement = self.tokens, self.statement
         if self.side == "after" and tokens[statement.head] in ("return", "break", "continue", "goto"):
-            raise Unusable(f"nothing runs after a `{tokens[statement.head]}`; use `before`")
+            return f"nothing runs after a `{tokens[statement.head]}`", "Use `before`."
         if statement.kind == "else":
-            raise Unusable("an #if parts this `else` from its `if`; choose a statement inside it")
+            return "an #if parts this `else` from its `if`", "Choose a statement inside it."
         if self.side == "after" or self.braces:
             begins, ends = (tokens.branch_at(tokens.starts[index]) for index in (statement.head, statement.last))
             if begins != ends and (self.braces or ends != begins[: len(ends)]):
-                raise Unusable("the statement begins and ends in different #if branches; choose the next one")
-
-    def break_lines(self) -> tuple[int, int]:
-        """The line for a breakpoint, and the last that it may slide to. Raises Unusable."""
-        tokens = self.tokens
-        ahead = self._ahead()
-        line = tokens.line(ahead[0].head) if ahead else tokens.line(self._block_end())
-        previous = (ahead[0].first if ahead else self._block_end()) - 1
-        if tokens.line(previous) == line:
-            raise Unusable("other code comes before it on its line")
-        for statement in ahead:
-            if statement is not ahead[0] or self.side == "after":
-                if statement.first != statement.start:
-                    raise Unusable("the next line with code has a label, so other paths reach it too")
-                if tokens.branch_at(tokens.starts[statement.head]) != tokens.branch_at(self.offset):
-                    raise Unusable("an #if lies between it and the next line with code")
-            if (last := _first_code(tokens, statement)) is not None:
-                return line, tokens.line(last)
-        return line, tokens.line(self._block_end())
-
-    def _ahead(self) -> list[Statement]:
-        """The statements that follow in the same block."""
-        statement = self.statement
-        if self.side == "end":
-            return []
-        siblings = statement.parent.children if statement.parent and not statement.is_body else [statement]
-        return siblings[siblings.index(statement) + (self.side == "after") :]
-
-    def _block_end(self) -> int:
-        """A closing brace has code of its own only at the end of a function, where each `return` goes too."""
-        block = self.statement if self.side == "end" else self.statement.parent
-        if block is not self.function.body or "return" in self.function.mentions:
-            raise Unusable("no line with code follows it in its block")
-        return self.function.last
+                return "the statement begins and ends in different #if branches", "Use `before` on the next one."
+        return None
 
 
 def _lead(tokens: Tokens, statement: Statement) -> int:
@@ -123,28 +88,3 @@ def _lead(tokens: Tokens, statement: Statement) -> int:
     # A loop hint that is a macro can be inside an #if of its own.
     outer = tokens.branch_at(tokens.starts[statement.head])
     return branch[len(outer)] if len(branch) > len(outer) and branch[: len(outer)] == outer else offset
-
-
-def _header_end(statement: Statement) -> int:
-    bodies = [child for child in statement.children if child.is_body]
-    if statement.kind == "block":
-        return statement.head
-    return bodies[0].first - 1 if bodies else statement.last
-
-
-def _first_code(tokens: Tokens, statement: Statement) -> int | None:
-    """The last token of the part that runs first, once. None if the statement may have no code."""
-    words = tokens.words[statement.head : statement.last + 1]
-    if statement.kind == "block":
-        return next(filter(None, (_first_code(tokens, child) for child in statement.children)), None)
-    if statement.kind in ("while", "do", "macro") or words[:3] == ["for", "(", ";"]:
-        raise Unusable("a breakpoint on this loop's header can fire at every iteration")
-    if statement.kind != "simple":
-        return _header_end(statement)
-    is_declaration = (
-        len(words) > 2 and words[0].isidentifier() and (words[1].isidentifier() or words[1] in ("<", "::", "*"))
-    )
-    is_bare = is_declaration and not {"=", "(", "{"} & set(words) and words[0] not in ("return", "goto")
-    if is_bare or words[0] in (*_NO_CODE, ";"):
-        return None
-    return statement.children[0].first - 1 if statement.children else statement.last

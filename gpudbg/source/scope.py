@@ -54,10 +54,13 @@ def _is_global(tree: SourceTree, name: str) -> bool:
         outline = tree.outline(file)
         tokens = outline.tokens
         for found in word.finditer(tokens.code):
-            index = tokens.index_from(found.start())
-            is_token = tokens[index] == name and tokens.starts[index] == found.start()
-            in_directive = any(found.start() < each.end for each in tokens.directives_in(0, found.start())[-1:])
-            if in_directive or (is_token and outline.function_at(index) is None):
+            offset, index = found.start(), tokens.index_from(found.start())
+            is_token = tokens[index] == name and tokens.starts[index] == offset
+            if (
+                tokens.directive_at(offset)
+                or tokens.is_left_out(offset)
+                or (is_token and not outline.function_at(index))
+            ):
                 return True
     return False
 

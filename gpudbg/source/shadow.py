@@ -26,7 +26,7 @@ class Shadow:
     def flags(self, flags: Sequence[str]) -> list[str]:
         """Each include folder's copy is searched first, and then the folder itself for what was not copied."""
         words = []
-        for option, value in split_flags(flags):
+        for option, value in split_flags(flags, self.tree.cwd):
             if option == "-include":
                 header = self.tree.find(f'"{value}"', self.tree.cwd)
                 value = str(self.path(header)) if header else value

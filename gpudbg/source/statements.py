@@ -35,6 +35,13 @@ class Statement:
     """Whether it stands where only one statement can."""
     is_lambda: bool = False
 
+    @property
+    def header_last(self) -> int:
+        """The last token before its body, or the last of all."""
+        if self.kind == "block":
+            return self.head
+        return next((child.first - 1 for child in self.children if child.is_body), self.last)
+
     def walk(self) -> Iterator[Statement]:
         yield self
         for child in self.children:
@@ -197,10 +204,10 @@ class _Parser:
         in_type = False
         while index < stop:
             in_type |= tokens[index] in ("struct", "union", "class")
-            if tokens[index] == "{" and (not in_type or tokens[index - 1] in (")", "const")):
-                if ";" in tokens.words[index : tokens.after(index)]:
-                    body = self.statement(index, stop)
-                    body.is_lambda = True
-                    owner.children.append(body)
-                    index = body.last
+            is_code = tokens[index] == "{" and (not in_type or tokens[index - 1] in (")", "const"))
+            if is_code and ";" in tokens.words[index : tokens.after(index)]:
+                body = self.statement(index, stop)
+                body.is_lambda = True
+                owner.children.append(body)
+                index = body.last
             index += 1

@@ -5,17 +5,16 @@ from __future__ import annotations
 import codecs
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gpudbg.errors import InputError
-from gpudbg.source.flags import split_flags
+from gpudbg.source.flags import hides_includes, split_flags
 from gpudbg.source.lexer import without_comments
 from gpudbg.source.outline import Outline
 
 INCLUDE = re.compile(r'#[ \t]*include[ \t]*(?:/\*.*?\*/[ \t]*)?("[^"\n]+"|<[^>\n]+>)')
-_COMPUTED_INCLUDE = re.compile(r"#[ \t]*include(?:[ \t]+[A-Za-z_\\]|_next)")
-_HEADER_NAME = re.compile(r'"[^"\n]+\.\w+"|<[\w./-]+\.\w+>')
+_COMPUTED_INCLUDE = re.compile(r"#[ \t]*include(?:[ \t]+(\w+|\\)(?:\((.*?)\))?|_next)")
 _SYSTEM_HEADERS = ("stdio.h", "crt/host_defines.h", "hip/hip_runtime_api.h")
 
 
@@ -28,7 +27,7 @@ class SourceTree:
         self.files: dict[Path, str] = {}
         """Lines end in LF. Bytes that are not UTF-8 are kept by `surrogateescape`."""
         self.complete = True
-        """False when a macro names an include, so that a header may be absent from `files`."""
+        """False when a macro or a flag names includes past following, so that `files` may lack a header."""
         self.includes: dict[Path, dict[str, Path]] = {}
         """For each file, where each `"name"` or `<name>` in its includes leads."""
         self.roundabout: set[Path] = set()
@@ -36,7 +35,7 @@ class SourceTree:
         self._by_real_path: dict[str, Path] = {}
         self._found: dict[tuple[Path | None, str], Path | None] = {}
         self._outlines: dict[Path, Outline] = {}
-        options = list(split_flags(flags))
+        options = list(split_flags(flags, self.cwd))
         self._quote_folders = [self.cwd / value for option, value in options if option == "-iquote"]
         self._folders = [
             self.cwd / value
@@ -80,19 +79,39 @@ class SourceTree:
         return self._by_real_path[real]
 
     def _follow_includes(self) -> None:
+        computed: list[tuple[Path, str, str]] = []
         while waiting := [file for file in self.files if file not in self.includes]:
             for file in waiting:
-                found = {spelling: self.find(spelling, file.parent) for spelling in self._included_by(file)}
-                self.includes[file] = {spelling: header for spelling, header in found.items() if header}
+                text = self.files[file]
+                self.includes[file] = {}
+                self._follow(file, INCLUDE.findall(text))
+                if _COMPUTED_INCLUDE.search(text):
+                    computed += [(file, *use) for use in _COMPUTED_INCLUDE.findall(without_comments(text))]
+            if len(self.includes) == len(self.files):
+                self._follow_computed(computed)
 
-    def _included_by(self, file: Path) -> Iterator[str]:
-        text = self.files[file]
-        yield from INCLUDE.findall(text)
-        if _COMPUTED_INCLUDE.search(text) and _COMPUTED_INCLUDE.search(without_comments(text)):
-            self.complete = False
-            # The macro most likely stands for a name that a #define or a -D spells out.
-            for definition in (*re.findall(r"#[ \t]*define.*", text), *self.flags):
-                yield from _HEADER_NAME.findall(definition)
+    def _follow(self, file: Path, spellings: Iterable[str]) -> None:
+        for spelling in spellings:
+            if header := self.find(spelling, file.parent):
+                self.includes[file][spelling] = header
+
+    def _follow_computed(self, uses: Sequence[tuple[Path, str, str]]) -> None:
+        """Follows `#include MACRO` and `#include MACRO(name)` where each definition spells a header out."""
+        definitions = {macro: self._definitions(macro) if macro else [] for macro in {use[1] for use in uses}}
+        self.complete = all(definitions.values()) and not any(map(hides_includes, self.flags))
+        for file, macro, argument in uses:
+            for parameter, body in definitions[macro]:
+                if spelling := re.match(r'"[^"]+"|<[^>]+>', body):
+                    words = re.split(r"(\w+)", spelling[0])
+                    self._follow(file, ["".join(argument if word == parameter else word for word in words)])
+                self.complete &= bool(spelling) and "," not in parameter and "##" not in body
+
+    def _definitions(self, macro: str) -> list[tuple[str, str]]:
+        """The parameters and the body of each #define and -D."""
+        pattern = re.compile(rf"(?:#[ \t]*define[ \t]+|^(?:-D)?){re.escape(macro)}(?:\((.*?)\))?[ \t=]+(.*)")
+        return [
+            found for text in (*self.files.values(), *self.flags) if macro in text for found in pattern.findall(text)
+        ]
 
     def _beside(self, roots: list[Path]) -> list[Path]:
         files = list(dict.fromkeys(roots))

@@ -59,14 +59,14 @@ def hazards(command: Command, kernel: str, launch: int, timeout: float) -> list[
         words += ["--launch-skip", str(launch), "--launch-count", "1", *command.words]
         try:
             _, output = children.run(words, timeout=timeout, cwd=command.cwd, env={**os.environ, **command.env})
-            failure = "racecheck could not check the program"
+            failure, hint = "racecheck could not check the program", "Try compute-sanitizer on it directly."
         except subprocess.TimeoutExpired:
-            output, failure = "", f"racecheck did not finish in {timeout:g} s"
+            output, failure, hint = "", f"racecheck did not finish in {timeout:g} s", "Try a smaller problem."
         report = "".join(log.read_text(errors="replace") for log in Path(folder).iterdir())
     found = parse(report)
     if not found and (re.search(r"^=+ Error\b", report, re.MULTILINE) or "RACECHECK SUMMARY: 0 hazards" not in report):
         detail = "\n".join((report or output).splitlines()[-10:])
-        raise ToolError(failure, detail=detail, hint="It is slow, so try it on a smaller problem.")
+        raise ToolError(failure, detail=detail, hint=hint)
     return found
 
 

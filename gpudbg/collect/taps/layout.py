@@ -32,7 +32,8 @@ RANGE = np.dtype([("first", "u8"), ("count", "u4"), ("slot", "u4")])
 CONTROL = np.dtype(
     [
         ("filter", "u1", FILTER_BITS // 8),
-        ("iterations", "u4", 2),
+        ("first_iteration", "u4"),
+        ("last_iteration", "u4"),
         ("block_size", "u4"),
         ("taps", "u4"),
         ("ranges", "u4"),

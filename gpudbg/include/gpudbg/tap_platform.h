@@ -32,10 +32,15 @@ using u64 = unsigned long long;
 
 enum Space : u8 { kGlobal, kShared, kThread, kNowhere };
 
+GPUDBG_INLINE u64 block_number() { return blockIdx.x + u64(gridDim.x) * (blockIdx.y + u64(gridDim.y) * blockIdx.z); }
+GPUDBG_INLINE u32 thread_number() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
+GPUDBG_INLINE u32 block_size() { return blockDim.x * blockDim.y * blockDim.z; }
+
 // Each platform has `Group`: the lanes of one wave that are at a tap together. Its calls are made by all of them,
 // and wait for no other thread.
 
-#if defined(GPUDBG_CPU)
+// GPUDBG_TAP_BY_WARPS runs CUDA's code on the CPU back end, so that it can be tested with no GPU.
+#if defined(GPUDBG_CPU) && !defined(GPUDBG_TAP_BY_WARPS)
 
 constexpr bool kOneThreadAtATime = true;
 
@@ -50,13 +55,8 @@ struct Group {
 };
 
 GPUDBG_INLINE Group converged() { return {}; }
-GPUDBG_INLINE u32 read_only(const u32& word) { return word; }
 
-GPUDBG_INLINE Space space_of(const void* address) {
-  return __isLocal(address) ? kThread : __isShared(address) ? kShared : kGlobal;
-}
-
-#elif defined(__HIP__)
+#elif defined(__HIP__) && !defined(GPUDBG_CPU)
 
 constexpr bool kOneThreadAtATime = false;
 
@@ -71,16 +71,6 @@ struct Group {
 };
 
 GPUDBG_INLINE Group converged() { return {__ballot(1)}; }
-GPUDBG_INLINE u32 read_only(const u32& word) { return word; }
-
-GPUDBG_INLINE Space space_of(const void* address) {
-#ifdef __HIP_DEVICE_COMPILE__
-  const auto flat = (const __attribute__((address_space(0))) void*)address;
-  return __builtin_amdgcn_is_private(flat) ? kThread : __builtin_amdgcn_is_shared(flat) ? kShared : kGlobal;
-#else
-  return address ? kGlobal : kNowhere;
-#endif
-}
 
 #else
 
@@ -88,11 +78,7 @@ constexpr bool kOneThreadAtATime = false;
 
 struct Group {
   u32 lanes;
-  GPUDBG_INLINE u32 lane() const {
-    u32 number;
-    asm("mov.u32 %0, %%laneid;" : "=r"(number));
-    return number;
-  }
+  GPUDBG_INLINE u32 lane() const { return thread_number() % 32; }
   GPUDBG_INLINE u32 rank() const { return __popc(lanes & ((1u << lane()) - 1)); }
   GPUDBG_INLINE u32 size() const { return __popc(lanes); }
   GPUDBG_INLINE bool all(bool condition) const { return __all_sync(lanes, condition); }
@@ -105,21 +91,28 @@ struct Group {
 
 GPUDBG_INLINE Group converged() { return {__activemask()}; }
 
-// With no clobber and not volatile, the compiler can load it once for all the taps of a loop.
+#endif
+
 GPUDBG_INLINE u32 read_only(const u32& word) {
+#if defined(__CUDA_ARCH__) && !defined(GPUDBG_CPU)
+  // With no clobber and not volatile, the compiler can load it once for all the taps of a loop.
   u32 value;
   asm("ld.global.nc.u32 %0, [%1];" : "=r"(value) : "l"(__cvta_generic_to_global(&word)));
   return value;
-}
-
-GPUDBG_INLINE Space space_of(const void* address) {
-  return __isLocal(address) ? kThread : __isShared(address) ? kShared : kGlobal;
-}
-
+#else
+  return word;
 #endif
+}
 
-GPUDBG_INLINE u64 block_number() { return blockIdx.x + u64(gridDim.x) * (blockIdx.y + u64(gridDim.y) * blockIdx.z); }
-GPUDBG_INLINE u32 thread_number() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
-GPUDBG_INLINE u32 block_size() { return blockDim.x * blockDim.y * blockDim.z; }
+GPUDBG_INLINE Space space_of([[maybe_unused]] const void* address) {
+#if defined(GPUDBG_CPU) || defined(__CUDA_ARCH__)
+  return __isLocal(address) ? kThread : __isShared(address) ? kShared : kGlobal;
+#elif defined(__HIP_DEVICE_COMPILE__)
+  const auto flat = (const __attribute__((address_space(0))) void*)address;
+  return __builtin_amdgcn_is_private(flat) ? kThread : __builtin_amdgcn_is_shared(flat) ? kShared : kGlobal;
+#else
+  return kNowhere;  // The host's pass, which runs none of this.
+#endif
+}
 
 }  // namespace gpudbg

@@ -135,7 +135,8 @@ GPUDBG_INLINE u32 store(const Source& source, View view, Group group, u32& lates
   const u64 words = u64(words_in(view.bytes)) * (view.own ? group.size() : 1);
 #ifdef GPUDBG_CPU
   // Every thread is a group here, and nearly all see what the one before saw.
-  const bool is_comparable = !view.own && source.address && latest + words <= least(log.totals.words, kHeapWords);
+  const bool is_comparable = kOneThreadAtATime && !view.own && source.address &&
+                             latest + words <= least(log.totals.words, kHeapWords);
   if (is_comparable && __builtin_memcmp(log.heap + latest, source.address, view.bytes) == 0) return latest;
 #endif
   u32 payload = kNone;

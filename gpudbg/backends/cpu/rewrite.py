@@ -1,0 +1,184 @@
+"""Turns what only a GPU compiler understands into C++ for the runtime's headers. Every line keeps its number."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from gpudbg.backends.cpu.refusals import REFUSED, library_of
+from gpudbg.source.lexer import Tokens
+from gpudbg.source.tree import INCLUDE
+
+_ASM = ("asm", "__asm", "__asm__")
+_OF_INTEREST = re.compile(r"<<\s*<|__shared__|asm|include")
+_STORAGE = ("extern", "static", "__device__")
+_KEYWORDS = ("if", "for", "while", "else", "do", "return", "constexpr")
+_HOST_ASSEMBLY = re.compile(r"(?!(?:s|v|ds|buffer)_)\w+")
+"""`pause`, `rdtsc`, or a symbol's name. Every PTX instruction ends in a semicolon."""
+
+
+class _Edit(NamedTuple):
+    start: int
+    end: int
+    text: str
+
+
+def rewrite(_file: Path, text: str) -> str:
+    return _rewritten(text) if _OF_INTEREST.search(text) else text
+
+
+@lru_cache(maxsize=256)
+def _rewritten(text: str) -> str:
+    parts, position = [], 0
+    for start, end, new in sorted(_Source(text).edits(), key=lambda edit: edit.start):
+        if start >= position:
+            parts += [text[position:start], new, *re.findall(r"\\?\r?\n", text[start:end])]
+            position = end
+    return "".join(parts) + text[position:]
+
+
+class _Source:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._whole = Tokens(text)
+        # With no `#` the lexer sees no directives, so that macros and every #if branch are rewritten too.
+        self._tokens = Tokens(text.replace("#", "@"))
+        self._opener = {closing: opening for opening, closing in self._tokens.partner.items()}
+
+    def edits(self) -> Iterator[_Edit]:
+        tokens = self._tokens
+        for index, word in enumerate(tokens.words):
+            if word == "<" == tokens[index + 1] == tokens[index + 2] and tokens[index - 1] != "operator":
+                yield from self._launch(index)
+            elif word == "__shared__":
+                yield from self._shared(index)
+            elif word in _ASM:
+                yield from self._assembly(index)
+        for directive in self._whole.directives:
+            include = INCLUDE.match(self._text, directive.start)
+            if include and include[1].startswith("<") and (library := library_of(include[1][1:-1])):
+                yield _Edit(*include.span(), f"#error {REFUSED} {library}")
+
+    def _launch(self, opening: int) -> Iterator[_Edit]:
+        tokens = self._tokens
+        for index in self._rest_of_statement(opening + 3):
+            if tokens.words[index : index + 3] == [">"] * 3 and tokens[index + 3] != ">":
+                yield self._insert(tokens.starts[self._name_start(opening - 1)], " GPUDBG_CPU_KERNEL(")
+                yield self._replace(opening, opening + 2, ").on(")
+                yield self._replace(index, index + 2, ")")
+                return
+
+    def _name_start(self, last: int) -> int:
+        """The first token of `ns::kernel<T, 4>`, `table[i].run` or `(*pointer)`, from its last."""
+        tokens, index = self._tokens, last
+        while index > 0:
+            if tokens[index] == ">":
+                index = self._angle_opener(index) - 1
+            elif index in self._opener:
+                index = self._opener[index]
+                if not (self._is_name(index - 1) or tokens[index - 1] == "]") or self._is_macro_name(index - 1):
+                    return index
+                index -= 1
+            else:
+                index -= tokens[index - 1] == "template"
+                if tokens[index - 1] == "@" == tokens[index - 2]:
+                    index -= 3
+                elif tokens[index - 1] not in ("::", ".", "->"):
+                    return index
+                elif tokens[index - 1] == "::" and not (self._is_name(index - 2) or tokens[index - 2] == ">"):
+                    return index - 1
+                else:
+                    index -= 2
+        return 0
+
+    def _angle_opener(self, closing: int) -> int:
+        depth, index = 0, closing
+        while index > 0:
+            depth += (self._tokens[index] == ">") - (self._tokens[index] == "<")
+            if depth == 0:
+                break
+            index = self._opener.get(index, index) - 1
+        return index
+
+    def _shared(self, keyword: int) -> Iterator[_Edit]:
+        tokens = self._tokens
+        rest = list(self._rest_of_statement(keyword + 1))
+        names = list(self._declared_names(rest))
+        if not names or tokens[keyword - 1] in ("define", "ifdef", "ifndef", "undef"):
+            return
+        specifiers = [*self._specifiers_before(keyword), *(index for index in rest if index < names[0][0])]
+        for index in specifiers:
+            if tokens[index] in _STORAGE:
+                yield self._replace(index, index, "")
+            elif tokens[index] == "alignas":
+                yield self._replace(index, tokens.after(index + 1) - 1, "")  # The runtime aligns to a page.
+        yield self._replace(keyword, keyword, "typedef")
+        macro = "DYNAMIC_SHARED" if any(tokens[index] == "extern" for index in specifiers) else "SHARED"
+        references = ""
+        for first, last in names:
+            name = self._text[tokens.starts[first] : tokens.end(last)]
+            prefix = "gpudbg_type_##" if self._whole.directive_at(tokens.starts[first]) else "gpudbg_type_"
+            yield self._insert(tokens.starts[first], prefix)
+            references += f"; GPUDBG_CPU_{macro}({prefix}{name}, {name})"
+        yield self._insert(tokens.end(tokens.after(rest[-1]) - 1), references)
+
+    def _specifiers_before(self, keyword: int) -> Iterator[int]:
+        index = keyword - 1
+        while self._is_name(index) or (index in self._opener and self._tokens[index] == ")"):
+            yield index
+            index = self._opener.get(index, index) - 1
+
+    def _declared_names(self, declaration: list[int]) -> Iterator[tuple[int, int]]:
+        """The first and last token of each name: in a macro it may be pasted together."""
+        tokens, depth, name = self._tokens, 0, None
+        for index in declaration:
+            depth += (tokens[index] == "<") - (tokens[index] == ">")
+            if depth:
+                continue
+            if tokens[index] == "," and name:
+                yield name
+            elif tokens[index] == "(" and tokens[index + 1] == "*" and self._is_name(index + 2):
+                name = (index + 2, index + 2)
+            elif self._is_name(index) and tokens[index + 1] != "(" and index != declaration[0]:
+                name = (name[0] if name and tokens[index - 1] == "@" else index, index)
+        if name:
+            yield name
+
+    def _assembly(self, keyword: int) -> Iterator[_Edit]:
+        tokens = self._tokens
+        opening = keyword + 1 + ("volatile" in tokens[keyword + 1])
+        if tokens[opening] != "(" or opening not in tokens.partner:
+            return
+        closing = tokens.partner[opening]
+        inside = tokens.words[opening + 1 : closing]
+        template = inside[: next((at for at, word in enumerate(inside) if word in (":", "::")), None)]
+        code = re.sub(r'"|\\[nt]|\s|//.*?(?:\\n|$)|/\*.*?\*/', "", "".join(template))
+        if not code:
+            # Its constraints may name registers that only a GPU has.
+            yield self._replace(keyword, closing, 'asm volatile("" ::: "memory")')
+        elif not (template[0].startswith('"') and _HOST_ASSEMBLY.fullmatch(code)):
+            yield self._replace(keyword, closing, "gpudbg_cpu_assembly()")
+
+    def _rest_of_statement(self, first: int) -> Iterator[int]:
+        """The tokens outside brackets, up to a semicolon or the end of the macro that holds them."""
+        tokens, index = self._tokens, first
+        macro = self._whole.directive_at(tokens.starts[first - 1])
+        while tokens[index] not in (";", ")", "}", "") and (macro is None or tokens.starts[index] < macro.end):
+            yield index
+            index = tokens.after(index)
+
+    def _is_name(self, index: int) -> bool:
+        return self._tokens[index].isidentifier() and self._tokens[index] not in _KEYWORDS
+
+    def _is_macro_name(self, index: int) -> bool:
+        return self._tokens[index - 1] == "define"
+
+    def _replace(self, first: int, last: int, text: str) -> _Edit:
+        return _Edit(self._tokens.starts[first], self._tokens.end(last), text)
+
+    @staticmethod
+    def _insert(offset: int, text: str) -> _Edit:
+        return _Edit(offset, offset, text)

@@ -1,0 +1,39 @@
+// Forced on every unit, in place of all that nvcc and hipcc declare by themselves.
+#ifndef GPUDBG_CPU_H
+#define GPUDBG_CPU_H
+
+#include <assert.h>
+#include <limits.h>
+#include <math.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+// A kernel stays a function of its own, with its own arguments, so that the debugger can stop at its entry.
+#define __global__ __attribute__((noipa))
+#define __device__
+#define __host__
+#define __constant__
+#define __managed__
+#define __grid_constant__
+#define __forceinline__ inline
+#define __noinline__
+#define __launch_bounds__(...)
+#define __maxnreg__(...)
+#define __align__(bytes) __attribute__((aligned(bytes)))
+#define __builtin_assume(condition) ((void)0)
+
+__attribute__((used)) inline constexpr int warpSize = GPUDBG_CPU_WAVE;
+
+// The rewrite puts this in place of inline assembly. It is an error only where code is really made.
+void gpudbg_cpu_assembly() __attribute__((error("gpudbg: cannot run inline assembly")));
+
+#include "gpudbg_cpu/api.h"
+#include "gpudbg_cpu/atomics.h"
+#include "gpudbg_cpu/launch.h"
+#include "gpudbg_cpu/maths.h"
+#include "gpudbg_cpu/warps.h"
+
+#endif

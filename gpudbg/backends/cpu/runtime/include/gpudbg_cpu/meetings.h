@@ -1,0 +1,28 @@
+// The two ways in which a thread waits for others. Only here does another thread get its turn.
+#pragma once
+
+#include <stdint.h>
+
+namespace gpudbg_cpu {
+
+// A return address would not do, because the optimiser copies and merges calls.
+struct Place {
+  const char* file;
+  int line;
+};
+
+// Gives the number of ayes.
+int meet_block(bool aye, Place place);
+
+struct Exchange {
+  uint64_t value;  // The source lane's, or 0 when that lane took no part.
+  uint64_t lanes, nonzero_lanes;
+};
+// A mask of 0 stands for the lanes that come to the same place.
+Exchange meet_warp(uint64_t mask, uint64_t value, int source_lane, Place place);
+
+int lane();
+
+}  // namespace gpudbg_cpu
+
+[[noreturn]] void __trap();

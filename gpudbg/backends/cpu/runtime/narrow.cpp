@@ -1,0 +1,34 @@
+// Conversions for half (10 fraction bits) and bfloat16 (7).
+#include <stdint.h>
+
+namespace gpudbg_cpu {
+
+// To nearest, ties to even.
+unsigned short narrow(double value, int fraction_bits) {
+  if (value != value) return 0x7FFF;
+  uint64_t bits;
+  __builtin_memcpy(&bits, &value, sizeof bits);
+  const int bias = (1 << (14 - fraction_bits)) - 1, exponent = int(bits >> 52 & 0x7FF) - 1023 + bias;
+  const uint64_t sign = bits >> 48 & 0x8000, infinity = uint64_t(2 * bias + 1) << fraction_bits;
+  const int dropped = 52 - fraction_bits + (exponent < 1 ? 1 - exponent : 0);
+  if (dropped > 53) return sign;
+  const uint64_t significand = (bits & ((1ull << 52) - 1)) | 1ull << 52;
+  const uint64_t rounded = (significand + (1ull << (dropped - 1)) - 1 + (significand >> dropped & 1)) >> dropped;
+  // The leading 1 of `rounded` adds one to the exponent, as does a carry.
+  const uint64_t magnitude = (uint64_t(exponent < 1 ? 0 : exponent - 1) << fraction_bits) + rounded;
+  return sign | (magnitude < infinity ? magnitude : infinity);
+}
+
+float widen(unsigned short bits, int fraction_bits) {
+  uint32_t wide = uint32_t(bits) << 16;
+  if (fraction_bits == 10) {
+    const uint32_t magnitude = bits & 0x7FFF;
+    if (magnitude < 0x400) return (bits & 0x8000 ? -0x1p-24f : 0x1p-24f) * magnitude;
+    wide = (wide & 0x80000000) | ((magnitude << 13) + ((magnitude < 0x7C00 ? 127 - 15 : 255 - 31) << 23));
+  }
+  float value;
+  __builtin_memcpy(&value, &wide, sizeof value);
+  return value;
+}
+
+}  // namespace gpudbg_cpu

@@ -35,6 +35,8 @@ class Build:
     """True for variables and breakpoints that can be trusted; False for the optimised build."""
     edits: Mapping[Path, str] = field(default_factory=dict)
     """Text to compile in place of these files, which stay untouched."""
+    threads: int | None = None
+    """The block size that must still fit in the registers, of which taps and debug code use more."""
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,14 @@ from pathlib import Path
 from gpudbg.backends import tools
 from gpudbg.backends.base import Build, Command, Entry, Requirement, Settings, Target
 from gpudbg.backends.building import cached_build
+from gpudbg.backends.cuda import racecheck
 from gpudbg.backends.cuda.target import CudaTarget
 from gpudbg.backends.registry import GPU
 from gpudbg.geometry import Dim3, flatten, volume
 
 _TOOLKIT = "Install the CUDA toolkit (conda: cuda-nvcc and cuda-gdb), and put its bin folder on the PATH."
 _ARCHITECTURE_FLAGS = ("-arch", "--gpu-architecture", "-gencode", "--generate-code")
+_REGISTERS_A_BLOCK = 65536
 
 # Measured on an H100 with cuda-gdb 13.0.
 _START_SECONDS = 1.2
@@ -34,7 +36,6 @@ class CudaBackend:
         homes = (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda")
         folders = [Path(home) / "bin" for home in homes if home]
         self._nvcc = tools.find("nvcc", *folders)
-        self._sanitizer = tools.find("compute-sanitizer", *folders)
         self._debugger_name = debugger[0] if debugger else "cuda-gdb"
         self.debugger = tools.debugger_words(debugger, "cuda-gdb", *folders)
 
@@ -44,14 +45,14 @@ class CudaBackend:
             Requirement(GPU, names, "Check that `nvidia-smi` lists an NVIDIA GPU, or use --backend cpu."),
             Requirement("nvcc", self._nvcc, _TOOLKIT, "build"),
             Requirement(self._debugger_name, (self.debugger and " ".join(self.debugger)) or None, _TOOLKIT),
-            Requirement("compute-sanitizer", self._sanitizer, _TOOLKIT, "place races with --repeat"),
+            Requirement("compute-sanitizer", racecheck.sanitizer(), _TOOLKIT, "place races with --repeat"),
         ]
 
     def build(self, build: Build) -> Path:
         nvcc = self._nvcc or "nvcc"
 
         def command(units: list[Path], flags: list[str], output: Path) -> list[str]:
-            return [nvcc, *_own_flags(flags, build.debug), *map(str, units), *flags, "-o", str(output)]
+            return [nvcc, *_own_flags(flags, build), *map(str, units), *flags, "-o", str(output)]
 
         return cached_build(build, compiler=[nvcc], command=command)
 
@@ -77,13 +78,16 @@ def _gpus() -> list[tuple[str, str]]:
     return [(name, capability.strip().replace(".", "")) for name, _, capability in rows if name]
 
 
-def _own_flags(flags: Sequence[str], debug: bool) -> list[str]:
+def _own_flags(flags: Sequence[str], build: Build) -> list[str]:
     """Each is left out when the user's flags settle the same thing."""
     own = ["-g"]
     if "-G" not in flags and "--device-debug" not in flags:
-        own.append("-G" if debug else "-lineinfo")
+        own.append("-G" if build.debug else "-lineinfo")
     if not any(flag.startswith(("-O", "--optimize")) for flag in flags):
         own.append("-O3")  # With -G it applies to the host alone.
+    registers = _REGISTERS_A_BLOCK // (-(-(build.threads or 1) // 128) * 128) // 8 * 8
+    if registers < 255 and not any("maxrregcount" in flag for flag in flags):
+        own.append(f"-maxrregcount={registers}")
     if not any(flag.startswith(_ARCHITECTURE_FLAGS) for flag in flags):
         for capability in sorted({capability for _, capability in _gpus()} or {"90"}):
             own.append(f"-gencode=arch=compute_{capability},code=sm_{capability}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 import shutil
 from collections.abc import Collection, Sequence
@@ -65,9 +66,10 @@ class CudaTarget(GdbTarget):
             stack.callback(super().close)
             shutil.copy(Path(__file__).with_name("in_debugger.py"), self.folder)
             probe = console("python gdb.cuda.Warp.is_broken, gpudbg_read")
-            self._has_python = self.debugger.send([console("source in_debugger.py"), probe])[-1].error is None
+            self.has_python = self.debugger.send([console("source in_debugger.py"), probe])[-1].error is None
+            self.has_python &= not os.environ.get("GPUDBG_NO_DEBUGGER_PYTHON")
             self._held = stack.pop_all()
-        self._memory = Memory(self, self._has_python)
+        self._memory = Memory(self, self.has_python)
         self._reader = Variables(self, self._memory)
         self._grid_id: int | None = None
         self._host_thread = "1"
@@ -104,10 +106,10 @@ class CudaTarget(GdbTarget):
         declared = [argument["name"] for argument in frame.get("args", [])]
         self._entry = KernelEntry(self, declared)
         self._variables.clear()
-        census = (TrapCensus if self._has_python else AddressCensus)(self, self._grid_id, block)
+        census = (TrapCensus if self.has_python else AddressCensus)(self, self._grid_id, block)
         # From sm_80 on, the driver keeps the first KiB of a block's shared memory.
         reserved = 1024 if int(re.sub(r"\D", "", device["sm_type"])) >= 80 else 0
-        self._sites = Sites(self, self._memory, census, int(frame["addr"], 16), reserved)
+        self.sites = Sites(self, self._memory, census, int(frame["addr"], 16), reserved)
         self._kernel_focus = (
             f"-cuda-focus-switch device {focus['device']} sm {focus['sm']} warp {focus['warp']} lane {focus['lane']}"
         )
@@ -135,26 +137,26 @@ class CudaTarget(GdbTarget):
         self._memory.write_global(address, data)
 
     def watch(self, sites: Sequence[Site], blocks: Collection[Dim3], *, poison_shared: bool = False) -> None:
-        self._sites.watch(sites, blocks, poison_shared)
+        self.sites.watch(sites, blocks, poison_shared)
 
     def resume(self) -> Stop:
         self._exit = self._exit or self._break_at_exit()
         while True:
-            stop = self._stop_for(self._go_on(self._sites.switches()), ())
+            stop = self._stop_for(self._go_on(self.sites.switches()), ())
             if stop != []:
                 return stop
 
     def step(self, arrival: Arrival) -> Position | Stop:
         self._exit = self._exit or self._break_at_exit()
         lanes = lanes_of(arrival)
-        halt = self.go("-exec-next", before=[*self._sites.switches(), lanes.focus()])
+        halt = self.go("-exec-next", before=[*self.sites.switches(), lanes.focus()])
         # Warps that the step left alone are still trapped, and have been reported.
         stop = self._stop_for(halt, [seen for seen in self._reported if lanes_of(seen).warp != lanes.warp])
         if isinstance(halt, Ended) or not isinstance(stop, list) or "CudaFocus" not in halt.fields:
             return stop if stop != [] else self.resume()
         frame, code = halt.fields["frame"], int(halt.fields["frame"]["addr"], 16)
         here = replace(arrival, stage="", code=code)
-        if stages := self._sites.stages.get(code):
+        if stages := self.sites.stages.get(code):
             # A warp that steps onto a site has not trapped. With the focus on it, the debugger lifts it over.
             self._refocus = [lanes.focus()]
             stop = [seen for seen in stop if lanes_of(seen).warp != lanes.warp]
@@ -194,7 +196,7 @@ class CudaTarget(GdbTarget):
         trouble = self._trouble(halt, "the kernel had not ended")
         if isinstance(trouble, Fault):
             return trouble
-        arrivals = [arrival for arrival in self._sites.arrivals() if arrival not in known]
+        arrivals = [arrival for arrival in self.sites.arrivals() if arrival not in known]
         self._reported += arrivals
         if trouble and arrivals:
             self.interrupt()  # The next wait reports it.
@@ -224,7 +226,7 @@ class CudaTarget(GdbTarget):
         number, self._exit = self._exit, None
         if number:
             self.debugger.ask(f"-break-delete {number}")
-            self._sites.finish()
+            self.sites.finish()
 
     def _leave(self) -> Exit:
         self._drop_exit()

@@ -1,0 +1,250 @@
+"""One run of the program: to the launch, through the kernel a stop at a time, and to its exit."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import itertools
+import re
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpudbg import dtypes
+from gpudbg.backends.base import (
+    Argument,
+    Backend,
+    Command,
+    Ended,
+    Entry,
+    Exit,
+    Interrupted,
+    Missing,
+    Settings,
+    Stop,
+    Target,
+)
+from gpudbg.backends.symbols import plain_name
+from gpudbg.capture.model import Launch, Reading, Run
+from gpudbg.collect import inputs, tensors
+from gpudbg.collect.names import launch_names
+from gpudbg.collect.plan import Plan, Watcher
+from gpudbg.dtypes import Array
+from gpudbg.errors import InputError, ToolError, suggest
+from gpudbg.geometry import show
+from gpudbg.recipe.expressions import evaluate
+from gpudbg.recipe.schema import Recipe, Tensor
+from gpudbg.verdict import Fault
+
+INTERRUPTED = "The run was interrupted before the kernel ended. Run it again to the end."
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A program that is ready to run."""
+
+    command: Command
+    optimised: bool
+    hashes: Mapping[str, str]
+    parameters: Sequence[str | None] = ()
+    """The names of the kernel's arguments, from the source."""
+
+
+class LiveRun:
+    """`run` is kept up to date, so whatever ends this early, what was read is still there."""
+
+    def __init__(self, recipe: Recipe, subject: Subject, plan: Plan, watcher: Watcher | None = None) -> None:
+        self.recipe, self.subject, self.plan, self.watcher = recipe, subject, plan, watcher
+        self.run = Run(
+            plan.purpose,
+            plan.method,
+            subject.optimised,
+            plan.reverse,
+            hashes=dict(subject.hashes),
+            stages=tuple(stage.name for stage in plan.stages),
+            blocks=plan.blocks,
+            iterations=plan.iterations,
+        )
+        self.entry: Entry | None = None
+        self.running = False
+        """Whether the program is stopped inside the kernel, and can go on."""
+        self.interrupted = False
+        """Whether the last stop came from `interrupt`."""
+        self._target: Target | None = None
+        self._interrupt_wanted = False
+        self._tensors: list[tensors.DeviceTensor] = []
+        self._started = time.monotonic()
+
+    @property
+    def target(self) -> Target:
+        assert self._target is not None
+        return self._target
+
+    def start(self, backend: Backend, settings: Settings) -> None:
+        """Runs to the recipe's launch, and reads the tensors there."""
+        self._target = backend.start(self.subject.command, replace(settings, reverse=self.plan.reverse))
+        self._started = time.monotonic()
+        if self._interrupt_wanted:
+            self.target.interrupt()
+        arguments = self._run_to_launch()
+        if self.run.launch is None:
+            return
+        self._check_blocks(self.run.launch)
+        names = launch_names(self.recipe, self.run.launch)
+        self._tensors = [tensors.locate(tensor, self.target, arguments, names) for tensor in self.recipe.tensors]
+        self._read_at_launch()
+        if self.watcher:
+            self.watcher.arm(self.target, self.run)
+        self.running = True
+
+    def advance(self) -> bool:
+        """To the next stop. False once the kernel has ended."""
+        return self.running and self.take(self.target.resume())
+
+    def take(self, stop: Stop) -> bool:
+        """Records a stop, whether it came from `advance` or from a step."""
+        self.interrupted = isinstance(stop, Interrupted)
+        if isinstance(stop, list):
+            if self.watcher:
+                self.watcher.arrived(self.target, self.run, stop)
+        elif not isinstance(stop, Interrupted):
+            self._end(stop)
+        return self.running
+
+    def cut_short(self, reason: str) -> None:
+        """Gives up on the rest of the kernel, keeping what can still be read."""
+        self.run.cut_short = reason
+        if self.running:
+            self.running = False
+            with contextlib.suppress(ToolError):
+                if self.watcher:
+                    self.watcher.finish(self.target, self.run)
+
+    def interrupt(self) -> None:
+        """From another thread."""
+        self._interrupt_wanted = True
+        if self._target is not None:
+            self._target.interrupt()
+
+    def close(self) -> None:
+        if self.running and not self.run.cut_short:
+            self.run.cut_short = INTERRUPTED
+        self.running = False
+        self.run.seconds = self.run.seconds or time.monotonic() - self._started
+        if self._target is not None:
+            self._target.close()
+
+    def _run_to_launch(self) -> list[Argument]:
+        for number in itertools.count():
+            stop = self.target.run_to_launch(self.recipe.kernel)
+            if not isinstance(stop, Entry):
+                self._never_launched(stop, number)
+                break
+            if isinstance(self.recipe.launch, int) and number < self.recipe.launch:
+                continue
+            arguments = self.target.arguments(self.subject.parameters)
+            scalars = {a.name: a.value for a in arguments if a.name and not a.pointer and a.value is not None}
+            launch = Launch(stop.kernel, number, stop.grid, stop.block, stop.wave_size, scalars)
+            if isinstance(self.recipe.launch, int) or evaluate(
+                self.recipe.launch, launch_names(self.recipe, launch), key="launch", place=self.recipe.path.name
+            ):
+                self.entry, self.run.launch, self.run.device = stop, launch, stop.device
+                self.run.optimised = self.subject.optimised and not stop.debug_build
+                return arguments
+        return []
+
+    def _never_launched(self, stop: Fault | Ended | Interrupted, launches: int) -> None:
+        if isinstance(stop, Interrupted):
+            self.run.cut_short = INTERRUPTED
+        elif isinstance(stop, Fault):
+            self.run.fault = stop
+        elif launches:
+            raise InputError(
+                f"no launch of `{self.recipe.kernel}` fits `launch = {self.recipe.launch!r}`: "
+                f"the program made {launches}, and {stop.how}",
+                place=self.recipe.path.name,
+                hint="Launches are counted from 0.",
+            )
+        else:
+            message = f"the program {stop.how} without launching `{self.recipe.kernel}`."
+            if stop.kernels:
+                message += " " + suggest(self.recipe.kernel, map(plain_name, stop.kernels), "kernels that it launched")
+            if printed := stop.output.strip().splitlines()[-3:]:
+                message += " It last printed: " + " | ".join(line[:200] for line in printed)
+            self.run.fault = Fault("no-launch", message)
+
+    def _check_blocks(self, launch: Launch) -> None:
+        for block in self.plan.blocks:
+            if any(index >= size for index, size in zip(block, launch.grid, strict=True)):
+                raise InputError(
+                    f"there is no block {show(block)} in the grid of {show(launch.grid)}",
+                    hint="Blocks are X,Y,Z, each counted from 0.",
+                )
+
+    def _read_at_launch(self) -> None:
+        readings = {each.tensor.name: each.read(self.target) for each in self._tensors}
+        wanted = {each.tensor.name: self._wanted(each.tensor, readings[each.tensor.name]) for each in self._tensors}
+        changed = [
+            (each, values)
+            for each in self._tensors
+            if (values := wanted[each.tensor.name]) is not None and not _same(values, readings[each.tensor.name].values)
+        ]
+        for each, values in changed:
+            each.write(self.target, values)
+        for each in self._tensors:
+            name = each.tensor.name
+            if any(each.overlaps(other) for other, _ in changed):
+                readings[name] = each.read(self.target)
+            values = wanted[name]
+            if values is not None and _same(values, readings[name].values):
+                readings[name].values = values  # One copy serves all the runs.
+            self.run.hashes[f"tensor:{name}"] = hashlib.sha256(_octets(readings[name].values).data).hexdigest()
+        self.run.at_launch = readings
+
+    def _wanted(self, tensor: Tensor, found: Reading) -> Array | None:
+        if found.valid is not None:
+            return None
+        given = self.plan.overwrite.get(tensor.name)
+        if given is not None:
+            return given if (given.shape, given.dtype) == (found.values.shape, found.values.dtype) else None
+        if self.plan.inputs and is_input(tensor) and dtypes.is_float(found.values.dtype):
+            return inputs.filled(self.plan.inputs, tensor.name, found.values)
+        return None
+
+    def _end(self, stop: Exit | Fault | Ended) -> None:
+        self.running = False
+        if isinstance(stop, Exit):
+            self._read_at_exit()
+        elif isinstance(stop, Fault):
+            self.run.fault = stop
+        else:
+            self.run.fault = Fault("crash", f"the program {stop.how} while the kernel was running")
+        if self.watcher:
+            self.watcher.finish(self.target, self.run)
+
+    def _read_at_exit(self) -> None:
+        readings = {}
+        for each in self._tensors:
+            before, after = self.run.at_launch[each.tensor.name], each.read(self.target)
+            # Only now is it clear that the kernel itself keeps within the allocation.
+            if after.valid is not None and not isinstance(self.target.read_global(each.address, 1), Missing):
+                raise each.too_large()
+            readings[each.tensor.name] = (
+                replace(after, values=before.values) if _same(before.values, after.values) else after
+            )
+        self.run.at_exit = readings
+
+
+def is_input(tensor: Tensor) -> bool:
+    """An output has an `expect`. It is an input too when that uses its own old values."""
+    return tensor.at_launch is None and (tensor.expect is None or tensor.name in re.findall(r"\w+", tensor.expect))
+
+
+def _octets(values: Array) -> Array:
+    return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+
+
+def _same(one: Array, other: Array) -> bool:
+    return one is other or np.array_equal(dtypes.bits(one), dtypes.bits(other))

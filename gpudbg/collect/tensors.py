@@ -1,0 +1,112 @@
+"""The kernel's pointer arguments as arrays: where each lies, and reading and writing it."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpudbg import dtypes
+from gpudbg.backends.base import Argument, Missing, Target
+from gpudbg.capture.model import Reading
+from gpudbg.dtypes import Array, DType
+from gpudbg.errors import InputError
+from gpudbg.recipe.expressions import evaluate_sizes
+from gpudbg.recipe.schema import Tensor
+
+
+@dataclass(frozen=True)
+class DeviceTensor:
+    tensor: Tensor
+    address: int
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] | None
+
+    @property
+    def elements(self) -> int:
+        """From its first to its last, with any gaps."""
+        if self.strides is None or 0 in self.shape:
+            return math.prod(self.shape)
+        return 1 + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
+
+    @property
+    def size(self) -> int:
+        return dtypes.byte_size(self.dtype, (self.elements,))
+
+    def read(self, target: Target) -> Reading:
+        raw = target.read_global(self.address, self.size) if self.size else b""
+        if isinstance(raw, Missing):
+            return Reading(np.zeros(self.shape, self.dtype), "global", np.zeros(self.shape, bool), raw.reason)
+        cells = self._cells(dtypes.decode(raw, self.dtype))
+        return Reading(cells if self.strides is None else cells.copy(), "global")
+
+    def write(self, target: Target, values: Array) -> None:
+        if self.strides is None and values.size * dtypes.bit_width(self.dtype) % 8 == 0:
+            target.write_global(self.address, dtypes.encode(values))
+        elif not isinstance(raw := target.read_global(self.address, self.size), Missing):
+            # What lies between the elements is not this tensor's to change.
+            stored = dtypes.decode(raw, self.dtype).copy()
+            self._cells(stored)[...] = values
+            target.write_global(self.address, dtypes.encode(stored))
+
+    def overlaps(self, other: DeviceTensor) -> bool:
+        return self.address < other.address + other.size and other.address < self.address + self.size
+
+    def too_large(self) -> InputError:
+        return InputError(
+            f"`{self.tensor.name}` with shape {self.shape} of {self.dtype.name} takes {self.size:,} bytes, "
+            "which runs past the end of its allocation",
+            place=self.tensor.place,
+            hint="Correct its `shape`, `dtype` or `strides`. If they are right, the program allocates too little.",
+        )
+
+    def _cells(self, stored: Array) -> Array:
+        if self.strides is None:
+            return stored[: self.elements].reshape(self.shape)
+        steps = tuple(stride * stored.itemsize for stride in self.strides)
+        return np.lib.stride_tricks.as_strided(dtypes.bits(stored), self.shape, steps).view(self.dtype)
+
+
+def locate(tensor: Tensor, target: Target, arguments: Sequence[Argument], names: Mapping[str, Any]) -> DeviceTensor:
+    address, pointee = _pointer(tensor, target, arguments)
+    dtype = pointee if tensor.dtype is None else tensor.dtype
+    if dtype is None:
+        raise InputError(
+            f"the program does not say what `{tensor.read}` points to", place=tensor.place, hint="Give it a `dtype`."
+        )
+    shape = evaluate_sizes(tensor.shape or "", names, key="shape", place=tensor.place)
+    strides = evaluate_sizes(tensor.strides, names, key="strides", place=tensor.place) if tensor.strides else None
+    if strides is not None and len(strides) != len(shape):
+        raise InputError(
+            f"`{tensor.name}` has the shape {shape}, but the strides {strides}",
+            place=tensor.place,
+            hint="Give one stride for each axis, in elements.",
+        )
+    return DeviceTensor(tensor, address, dtype, shape, strides)
+
+
+def _pointer(tensor: Tensor, target: Target, arguments: Sequence[Argument]) -> tuple[int, DType | None]:
+    listed = ", ".join(f"{number}: {each.type} {each.name or ''}".strip() for number, each in enumerate(arguments))
+    choices = f"The kernel's arguments are {listed}." if arguments else "The kernel has no arguments."
+    if tensor.arg is not None and tensor.arg >= len(arguments):
+        raise InputError(f"`{tensor.name}` has `arg = {tensor.arg}`", place=tensor.place, hint=choices)
+    named = (each for each in arguments if each.name == tensor.read)
+    argument = arguments[tensor.arg] if tensor.arg is not None else next(named, None)
+    if argument is not None and argument.pointer and argument.value is not None:
+        return int(argument.value), argument.dtype
+    if tensor.arg is not None or (argument is not None and argument.value is not None):
+        raise InputError(f"the argument for `{tensor.name}` is not a pointer", place=tensor.place, hint=choices)
+    try:
+        return target.address_of(tensor.read), None
+    except InputError as error:
+        if re.fullmatch(r"\w+", tensor.read) and (found := target.find_globals(tensor.read)):
+            return found[0], None
+        if arguments and not any(each.name for each in arguments):
+            error.hint = f"Their names are not known: list the kernel's file in `sources`, or use `arg`. {choices}"
+        error.place = tensor.place
+        raise

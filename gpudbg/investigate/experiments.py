@@ -1,0 +1,138 @@
+"""Extra runs that explain a result: repeats, poison and index codes. Each is made only when it can tell something."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from gpudbg import dtypes
+from gpudbg.backends.cuda import racecheck
+from gpudbg.backends.symbols import plain_name
+from gpudbg.capture.model import POISON, Capture, Reading, Run
+from gpudbg.collect.plan import Plan
+from gpudbg.collect.run import is_input
+from gpudbg.dtypes import Array
+from gpudbg.errors import ToolError
+from gpudbg.geometry import volume
+from gpudbg.investigate.runner import Runner
+from gpudbg.judge import provenance, reruns
+from gpudbg.judge.sequence import exit_of
+
+_MOST_BLOCKS_TO_POISON = 256
+"""On a GPU, shared memory is filled at a stop as the block starts, and a large grid needs many such stops."""
+_HAZARDS_SHOWN = 4
+
+
+def repeat(runner: Runner, first: Run, plan: Plan) -> Run:
+    """Runs the program again as the options and the back end call for. Gives the run that shows the failure best."""
+    plan = replace(plan, purpose="repeat")
+    runs = [first]
+    if first.fault is None:
+        for _ in range(runner.options.repeat - 1):
+            runs += runner.carry_out(plan)
+        if runner.backend.can_reverse:
+            runs += runner.carry_out(replace(plan, reverse=True))
+    if runner.backend.name == "cuda" and any(reruns.difference(first, run) for run in runs):
+        _place_hazards(runner, first)
+    return next((run for run in runs if run.fault or exit_of(run).status == "wrong"), first)
+
+
+def code_inputs(runner: Runner, watched: list[Run]) -> None:
+    """For `from` buffers, when the real inputs have too many equal values to show where each came from."""
+    if not watched or any(run.fault or run.cut_short for run in watched):
+        return
+    provenance.trace(runner.recipe, runner.capture)
+    for codes in provenance.index_passes(runner.recipe, runner.capture):
+        for run in watched:
+            plan = _like(runner, run)
+            runner.carry_out(replace(plan, purpose="index", overwrite={**plan.overwrite, **codes}))
+
+
+def poison(runner: Runner, shown: Run, plan: Plan, watched: list[Run]) -> None:
+    """Tells a cell that nothing wrote from one that was given the value that it had anyway."""
+    if shown.launch is None or not shown.at_exit or any(run.cut_short for run in watched):
+        return
+    spared = {
+        tensor.name for tensor in runner.recipe.tensors if tensor.at_launch or (tensor.expect and is_input(tensor))
+    }
+    outputs = {
+        name: reading
+        for name, reading in shown.at_exit.items()
+        if name not in spared and dtypes.is_float(reading.values.dtype) and _is_output(shown.at_launch[name], reading)
+    }
+    suspects = [run for run in watched if _may_hold_unset_shared(run)] if runner.backend.on_gpu else []
+    if suspects and volume(shown.launch.grid) <= _MOST_BLOCKS_TO_POISON:
+        plan = replace(_like(runner, suspects[-1]), poison_shared=True)
+    elif not any(_may_be_unwritten(shown.at_launch[name], reading) for name, reading in outputs.items()):
+        return
+    poisoned = {name: _poisoned(reading.values) for name, reading in outputs.items()}
+    runner.carry_out(replace(plan, purpose="poison", reverse=shown.reverse, overwrite={**plan.overwrite, **poisoned}))
+
+
+def _like(runner: Runner, run: Run) -> Plan:
+    stages = tuple(stage for stage in runner.recipe.stages if stage.name in run.stages)
+    inputs = {name: reading.values for name, reading in run.at_launch.items() if reading.valid is None}
+    return Plan(run.purpose, run.method, stages, run.blocks, run.iterations, overwrite=inputs, reverse=run.reverse)
+
+
+def _is_output(before: Reading, after: Reading) -> bool:
+    return after.finding is not None and after.finding.expected is not None and before.valid is None
+
+
+def _may_be_unwritten(before: Reading, after: Reading) -> bool:
+    """Whether most of the wrong cells hold what they held at launch."""
+    wrong = after.finding.wrong if after.finding else None
+    if wrong is None:
+        return False
+    kept = np.count_nonzero((dtypes.bits(before.values) == dtypes.bits(after.values)) & wrong)
+    return bool(2 * kept > np.count_nonzero(wrong))
+
+
+def _may_hold_unset_shared(run: Run) -> bool:
+    """A GPU leaves old data or zeros in shared memory, which look like any other values."""
+    findings = (
+        reading.finding for visit in run.visits for reading in visit.buffers.values() if reading.space == "shared"
+    )
+    return any(
+        (finding.status == "seen" and finding.source is None)
+        or any(pattern.kind in ("zeros", "unclassified", "edge", "prefix-only") for pattern in finding.patterns[:1])
+        for finding in findings
+        if finding
+    )
+
+
+def _poisoned(like: Array) -> Array:
+    octets = bytes([POISON]) * dtypes.byte_size(like.dtype, like.shape)
+    return dtypes.decode(octets, like.dtype)[: like.size].reshape(like.shape)
+
+
+def _place_hazards(runner: Runner, run: Run) -> None:
+    assert run.launch
+    runner.progress.doing("the result varies: running compute-sanitizer's racecheck")
+    command = runner.subject("none").command
+    try:
+        found = racecheck.hazards(
+            command, plain_name(runner.recipe.kernel).rpartition("::")[2], run.launch.number, runner.options.timeout
+        )
+    except ToolError as error:
+        runner.capture.remarks.append(f"racecheck was not run to its end: {error.message}.")
+        return
+    for hazard in found[:_HAZARDS_SHOWN]:
+        first, second = (_access(runner.capture, access) for access in (hazard.first, hazard.second))
+        runner.capture.remarks.append(f"racecheck: {first} races with {second}.")
+    if not found:
+        runner.capture.remarks.append("racecheck found no hazard. It sees shared memory only.")
+
+
+def _access(capture: Capture, access: racecheck.Access) -> str:
+    """With the stages of its file that it lies between."""
+    if access.file is None or access.line is None:
+        return f"a {access.kind} at an unknown line"
+    name = Path(access.file).name
+    places = sorted((place.line, stage) for stage, place in capture.places.items() if Path(place.file).name == name)
+    before = [stage for line, stage in places if line <= access.line]
+    after = [stage for line, stage in places if line > access.line]
+    between = f" (between `{before[-1]}` and `{after[0]}`)" if before and after else ""
+    return f"the {access.kind} at {name}:{access.line}{between}"

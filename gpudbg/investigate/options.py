@@ -1,0 +1,67 @@
+"""The choices that commands share, and that a recipe does not settle."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import get_args
+
+from gpudbg.errors import InputError, suggest
+from gpudbg.geometry import Dim3
+from gpudbg.recipe.schema import Inputs, Recipe
+
+METHODS = ("auto", "breakpoints", "taps")
+INPUTS = get_args(Inputs)
+DEFAULT_TIMEOUT = 120.0
+
+
+@dataclass(frozen=True)
+class Options:
+    backend: str = "auto"
+    method: str = "auto"
+    blocks: tuple[Dim3, ...] = ()
+    iteration: int | None = None
+    launch: int | str | None = None
+    inputs: Inputs | None = None
+    timeout: float = DEFAULT_TIMEOUT
+    """Seconds for each run of the program."""
+    repeat: int = 1
+    against: Path | None = None
+    debugger: tuple[str, ...] | None = None
+    transcript: Path | None = None
+
+    def __post_init__(self) -> None:
+        for name, value, known in (("method", self.method, METHODS), ("inputs", self.inputs, INPUTS)):
+            if value is not None and value not in known:
+                raise InputError(f"unknown {name} `{value}`", hint=suggest(str(value), known, "choices"))
+        launch = self.launch if isinstance(self.launch, int) else None
+        for name, number, least in (
+            ("iteration", self.iteration, 0),
+            ("launch", launch, 0),
+            ("repeat", self.repeat, 1),
+        ):
+            if number is not None and number < least:
+                raise InputError(f"{name} is {number}", hint=f"The least is {least}.")
+        if not self.timeout > 0:
+            raise InputError(f"the timeout is {self.timeout}", hint="Give a number of seconds above 0.")
+
+    def applied_to(self, recipe: Recipe) -> Recipe:
+        """An option wins over the recipe's key of the same name."""
+        return replace(
+            recipe,
+            blocks=self.blocks or recipe.blocks,
+            iteration=recipe.iteration if self.iteration is None else self.iteration,
+            launch=recipe.launch if self.launch is None else self.launch,
+            inputs=self.inputs or recipe.inputs,
+        )
+
+
+def parse_block(block: str | int | Sequence[int]) -> Dim3:
+    """From `60,50`, `(60, 50, 0)` or the same as numbers."""
+    text = block if isinstance(block, str) else str(block) if isinstance(block, int) else ",".join(map(str, block))
+    if not re.fullmatch(r"\(?\s*[0-9]+(\s*,\s*[0-9]+){0,2}\s*\)?", text.strip()):
+        raise InputError(f"`{text}` is not a block", hint="Write X, X,Y or X,Y,Z, each counted from 0.")
+    x, y, z, *_ = [*map(int, re.findall(r"[0-9]+", text)), 0, 0]
+    return (x, y, z)

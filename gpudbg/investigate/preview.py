@@ -1,0 +1,86 @@
+"""`--dry-run`: what a check would do, from the recipe and the sources alone."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from gpudbg.backends.base import Entry
+from gpudbg.errors import InputError
+from gpudbg.investigate.search import Investigation
+from gpudbg.judge.model import expected_visits
+from gpudbg.recipe.expressions import evaluate_sizes
+from gpudbg.recipe.schema import Checked, Recipe
+from gpudbg.source.lexer import printable
+
+_USUAL_BLOCK = Entry("", (1, 1, 1), (128, 1, 1), 32, "")
+
+
+@dataclass(frozen=True)
+class Item:
+    name: str
+    read: str
+    declaration: str | None
+    dtype: str | None
+    shape: tuple[int, ...] | str | None
+    """Text when it needs the kernel's arguments; None when the program's own type gives it."""
+    expect: str | None
+
+
+@dataclass(frozen=True)
+class StagePreview:
+    name: str
+    file: str
+    line: int
+    statement: str
+    visits: int | None
+    buffers: list[Item]
+
+
+@dataclass(frozen=True)
+class Preview:
+    kernel: str
+    backend: str
+    method: str
+    tensors: list[Item]
+    stages: list[StagePreview]
+    estimated_seconds: dict[str, float]
+    """By method, for one block of 128 threads, with neither compiling nor the program's own time."""
+
+
+def preview(investigation: Investigation) -> Preview:
+    recipe, runner = investigation.recipe, investigation.runner
+    tensors = [_item(recipe, tensor, None, tensor.expect) for tensor in recipe.tensors]
+    shapes = {item.name: item.shape for item in tensors if isinstance(item.shape, tuple)}
+    stages = []
+    for anchor in runner.programs.anchors.values():
+        buffers = [
+            _item(
+                recipe, each, anchor.declaration(each.read), each.expect or (each.source and f"a copy of {each.source}")
+            )
+            for each in anchor.stage.buffers
+        ]
+        visits = expected_visits(recipe, anchor.stage, shapes, {})
+        stages.append(
+            StagePreview(anchor.stage.name, str(anchor.file), anchor.line, printable(anchor.text), visits, buffers)
+        )
+    stops = sum(stage.visits or 1 for stage in stages)
+    one_run = runner.backend.breakpoint_seconds(_USUAL_BLOCK, [], 0)
+    seconds = {"breakpoints": one_run + runner.backend.breakpoint_seconds(_USUAL_BLOCK, [(0, 0, 0)], stops)}
+    if runner.programs.can_tap:
+        seconds["taps"] = 2 * one_run
+    method = investigation.method if stages else "none"
+    return Preview(
+        recipe.kernel, runner.backend.name, method, tensors, stages, {k: round(v, 1) for k, v in seconds.items()}
+    )
+
+
+def _item(recipe: Recipe, checked: Checked, declaration: str | None, expect: str | None) -> Item:
+    shape: tuple[int, ...] | str | None = checked.shape
+    if checked.shape is not None:
+        try:
+            shape = evaluate_sizes(checked.shape, recipe.params, key="shape", place=checked.place)
+        except InputError as error:
+            if not isinstance(error.__cause__, NameError):
+                raise
+    dtype = None if checked.dtype is None else checked.dtype.name
+    return Item(checked.name, checked.read, declaration and printable(declaration), dtype, shape, expect)

@@ -1,0 +1,168 @@
+"""A recipe's program in each form that a run needs: optimised, with taps, or for breakpoints."""
+
+from __future__ import annotations
+
+import hashlib
+import mmap
+import os
+import re
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+
+from gpudbg import include
+from gpudbg.backends.base import Backend, Build, Command
+from gpudbg.backends.building import run_build
+from gpudbg.backends.symbols import plain_name
+from gpudbg.capture.model import Method, Place
+from gpudbg.collect import markers, taps
+from gpudbg.collect.markers import Stopping
+from gpudbg.collect.run import Subject
+from gpudbg.errors import InputError, suggest
+from gpudbg.mi import inferior
+from gpudbg.recipe.reads import root_name
+from gpudbg.recipe.schema import Recipe
+from gpudbg.source import anchors, kernels
+from gpudbg.source.insert import insert
+from gpudbg.source.tree import SourceTree
+
+_DEVICE_CODE = (".nv_fatbin", ".hip_fatbin")
+
+
+class Programs:
+    """Making one checks all that the sources can show, so that a mistake in the recipe costs no build."""
+
+    def __init__(self, recipe: Recipe, backend: Backend) -> None:
+        self._recipe, self._backend = recipe, backend
+        program = recipe.program
+        self.is_users = program.command is not None
+        """Whether the user builds it. Then there is one form only."""
+        self._flags = program.flags_for(backend.name)
+        self.tree = SourceTree(program.sources, self._flags, program.cwd)
+        self._name = plain_name(recipe.kernel).rpartition("::")[2]
+        self.kernel = kernels.find_kernel(self.tree, plain_name(recipe.kernel))
+        self._check_kernel()
+        self.anchors = anchors.resolve(self.tree, recipe)
+        self.threads: int | None = None
+        """In a block, once a run has shown it."""
+        self._builds: dict[tuple[Method, int | None], Future[Subject]] = {}
+
+    @property
+    def can_tap(self) -> bool:
+        return not self.is_users or all(anchor.is_tap for anchor in self.anchors.values())
+
+    def places(self) -> dict[str, Place]:
+        found = {name: Place(str(anchor.file), anchor.line) for name, anchor in self.anchors.items()}
+        if self.kernel is None:
+            return found
+        file = str(self.kernel.file)
+        return {"launch": Place(file, self.kernel.line), **found, "exit": Place(file, self.kernel.last_line)}
+
+    def sources(self) -> dict[str, str]:
+        files = dict.fromkeys(place.file for place in self.places().values())
+        return {file: _readable(self.tree.files[Path(file)]) for file in files}
+
+    def stops(self) -> dict[str, Stopping]:
+        if self.is_users:
+            return {name: markers.unmarked(anchor) for name, anchor in self.anchors.items()}
+        return markers.marked(self.anchors)[1]
+
+    def begin(self, method: Method) -> Future[Subject]:
+        """Starts that build in the background, unless it has been started."""
+        method = "none" if self.is_users else method
+        key = (method, None if method == "none" else self.threads)
+        if key not in self._builds:
+            self._builds[key] = _in_background(self._users if self.is_users else lambda: self._build(*key))
+        return self._builds[key]
+
+    def _check_kernel(self) -> None:
+        """A macro may make the kernel or declare a tensor, so only a name that the sources lack is surely wrong."""
+        recipe = self._recipe
+        if self.kernel is None:
+            known = kernels.kernel_names(self.tree)
+            if known and not self.is_users and not self._mentions(rf"##|\b{re.escape(self._name)}\s*[<(,)]"):
+                hint = suggest(self._name, known, "kernels")
+                raise InputError(f"the sources have no kernel `{recipe.kernel}`", place=recipe.path.name, hint=hint)
+            return
+        if len(kernels.definitions(self.tree, self._name)) > 1 or None in self.kernel.parameters:
+            return
+        names = [name for name in self.kernel.parameters if name]
+        for tensor in recipe.tensors:
+            root = root_name(tensor.read) if tensor.arg is None else None
+            if root and root not in names and not self._mentions(rf"__(?:device|constant)__[^;(){{}}]*\b{root}\b"):
+                raise InputError(
+                    f"`{recipe.kernel}` has no argument `{root}`",
+                    place=tensor.place,
+                    hint=f"{suggest(root, names, 'arguments')} `read` or `arg` ties a tensor to one of another name.",
+                )
+
+    def _mentions(self, pattern: str) -> bool:
+        return any(re.search(pattern, self.tree.files[file]) for file in self.tree.own_files)
+
+    def _build(self, method: Method, threads: int | None) -> Subject:
+        program = self._recipe.program
+        flags, edits = [*self._flags, f"-I{include.FOLDER}"], {}
+        if method == "taps":
+            flags = [*(re.sub(r"\b(c|gnu)\+\+1[14]$", r"\1++17", flag) for flag in self._flags), *taps.FLAGS]
+            edits = insert(self.tree, taps.edits(self.tree, self.anchors), taps.PREAMBLE)
+        elif method == "breakpoints":
+            edits = insert(self.tree, markers.marked(self.anchors)[0])
+        debug = method == "breakpoints"
+        binary = self._backend.build(Build(program.sources, tuple(flags), program.cwd, debug, edits, threads))
+        return self._subject((str(binary), *program.args), binary, optimised=not debug)
+
+    def _users(self) -> Subject:
+        program = self._recipe.program
+        assert program.command is not None
+        if program.build:
+            run_build(program.build, program.cwd, {**os.environ, **program.env})
+        try:
+            binary = Path(inferior.resolve(program.command, program.cwd, program.env)[0])
+        except InputError as error:
+            error.place = program.place
+            raise
+        self._require_fresh(binary)
+        return self._subject(program.command, binary, optimised=True)
+
+    def _require_fresh(self, binary: Path) -> None:
+        """Lines and variables would be those of other code. An interpreter, which has no kernel in it, is exempt."""
+        newer = [file for file in self.tree.own_files if file.stat().st_mtime > binary.stat().st_mtime]
+        if newer and _holds(binary, self._name, _DEVICE_CODE if self._backend.on_gpu else ("",)):
+            raise InputError(
+                f"{binary.name} is older than its source {newer[0].name}",
+                place=self._recipe.program.place,
+                hint="Build it again, or give the recipe a `build` command.",
+            )
+
+    def _subject(self, words: tuple[str, ...], binary: Path, *, optimised: bool) -> Subject:
+        with binary.open("rb") as file:
+            hashes = {"binary": hashlib.file_digest(file, "sha256").hexdigest()}
+        for path in self.tree.own_files:
+            hashes[f"source:{path}"] = hashlib.sha256(path.read_bytes()).hexdigest()
+        command = Command(words, self._recipe.program.cwd, self._recipe.program.env)
+        return Subject(command, optimised, hashes, self.kernel.parameters if self.kernel else ())
+
+
+def _holds(binary: Path, kernel: str, sections: Sequence[str]) -> bool:
+    with binary.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image:
+        return image.find(kernel.encode()) >= 0 and any(image.find(name.encode()) >= 0 for name in sections)
+
+
+def _readable(text: str) -> str:
+    """Bytes that were not UTF-8 are taken as Latin-1."""
+    return re.sub("[\udc80-\udcff]", lambda byte: chr(ord(byte[0]) - 0xDC00), text)
+
+
+def _in_background(work: Callable[[], Subject]) -> Future[Subject]:
+    """On a daemon thread, which unlike an executor's does not hold up Ctrl-C."""
+    future: Future[Subject] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future

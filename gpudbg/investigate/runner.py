@@ -1,0 +1,135 @@
+"""Carries out plans: builds what each needs, runs it, judges it and adds it to the capture."""
+
+from __future__ import annotations
+
+import threading
+import time
+from concurrent.futures import wait
+
+from gpudbg.backends import registry
+from gpudbg.backends.base import Settings
+from gpudbg.capture.file import open_capture
+from gpudbg.capture.model import Capture, Method, Run
+from gpudbg.collect.breakpoints import BreakpointWatcher
+from gpudbg.collect.plan import Plan, Watcher
+from gpudbg.collect.run import INTERRUPTED, LiveRun, Subject
+from gpudbg.collect.taps import TapWatcher
+from gpudbg.errors import ToolError
+from gpudbg.investigate.options import Options
+from gpudbg.investigate.programs import Programs
+from gpudbg.judge.runs import judge_run, preflight
+from gpudbg.progress import Progress
+from gpudbg.recipe.schema import Recipe
+
+_BUILDS: dict[Method, str] = {"none": "optimised build", "taps": "build with taps", "breakpoints": "debug build"}
+_ACTIVITIES = {
+    "output": "running the program with nothing watched",
+    "repeat": "running the program again",
+    "stages": "watching the stages",
+    "poison": "running with poisoned outputs",
+    "index": "running with index-coded inputs",
+}
+
+
+class Stopped(Exception):
+    """`Runner.interrupt` ended the work."""
+
+
+class Runner:
+    def __init__(self, recipe: Recipe, options: Options, progress: Progress) -> None:
+        self.recipe, self.options, self.progress = options.applied_to(recipe), options, progress
+        self.backend = registry.choose(options.backend, options.debugger)
+        self.programs = Programs(self.recipe, self.backend)
+        preflight(self.recipe)
+        self.against = open_capture(options.against) if options.against else None
+        self.capture = Capture(
+            recipe.kernel,
+            self.backend.name,
+            self.backend.on_gpu,
+            backend_was_automatic=options.backend == "auto",
+            recipe_name=str(recipe.path),
+            recipe_text=recipe.text,
+            params=dict(recipe.params),
+            places=self.programs.places(),
+            sources=self.programs.sources(),
+        )
+        self.latest: LiveRun | None = None
+        self._stopping = threading.Event()
+
+    def require_tools(self) -> None:
+        registry.require(self.backend, "run", *(() if self.programs.is_users else ("build",)))
+
+    def interrupt(self) -> None:
+        """From another thread."""
+        self._stopping.set()
+        if self.latest is not None:
+            self.latest.interrupt()
+
+    def subject(self, method: Method) -> Subject:
+        building = self.programs.begin(method)
+        self.progress.doing("building" if self.programs.is_users else f"compiling the {_BUILDS[method]}")
+        while not wait([building], 0.1).done:
+            self._heed_interrupt()
+        return building.result()
+
+    def open(self, plan: Plan) -> LiveRun:
+        """A run stopped at the kernel's entry, unless it never got there. The caller closes it."""
+        live = self.latest = LiveRun(self.recipe, self.subject(plan.method), plan, self._watcher(plan))
+        self._heed_interrupt()
+        self.capture.runs.append(live.run)
+        self.progress.doing(_ACTIVITIES[plan.purpose] + (" in the opposite thread order" if plan.reverse else ""))
+        try:
+            live.start(
+                self.backend, Settings(self.options.timeout, transcript=self.options.transcript, progress=self.progress)
+            )
+        except BaseException:
+            live.run.cut_short = "The run ended before the kernel began."
+            live.close()
+            raise
+        return live
+
+    def carry_out(self, plan: Plan) -> list[Run]:
+        """More than one run when the taps' log fills up."""
+        runs, plans = [], [plan]
+        while plans:
+            live = self.open(plans.pop(0))
+            try:
+                self._drain(live)
+            except ToolError as error:
+                live.run.cut_short = f"The run broke off: {error.message}."
+                raise
+            finally:
+                live.close()
+                self.judge(live.run)
+            self._heed_interrupt()
+            runs.append(live.run)
+            if isinstance(live.watcher, TapWatcher) and live.watcher.remainder:
+                self.progress.remark("The taps' log is full, so the rest takes another pass.")
+                plans[:0] = live.watcher.remainder
+        return runs
+
+    def judge(self, run: Run) -> None:
+        self.progress.doing("comparing with what is expected")
+        judge_run(self.recipe, self.capture, run, self.against)
+
+    def _drain(self, live: LiveRun) -> None:
+        deadline = time.monotonic() + self.options.timeout
+        while live.advance():
+            self.progress.doing(f"watching the stages by breakpoints: {len(live.run.visits)} visits so far")
+            if live.interrupted:
+                live.cut_short(INTERRUPTED)
+            elif time.monotonic() > deadline:
+                live.cut_short(
+                    f"The stops took more than {self.options.timeout:g} s, so the kernel was not watched to its end. "
+                    "Use --method taps, one --block or --iteration, smaller sizes, or a longer --timeout."
+                )
+
+    def _watcher(self, plan: Plan) -> Watcher | None:
+        if plan.method == "taps":
+            return TapWatcher(self.recipe, plan)
+        return BreakpointWatcher(self.recipe, plan, self.programs.stops()) if plan.method == "breakpoints" else None
+
+    def _heed_interrupt(self) -> None:
+        if self._stopping.is_set():
+            self._stopping.clear()
+            raise Stopped

@@ -55,7 +55,7 @@ def list_taps(stages: Sequence[Stage]) -> list[Tap]:
 def blocks_that_fit(blocks: Sequence[Dim3], launch: Launch, taps: int) -> int:
     """How many of these sorted blocks one pass has ranges and counters for."""
     starts = _ranges(blocks, launch.grid)["slot"]
-    most = layout.COUNTERS // (max(taps, 1) * (volume(launch.block) + 1))
+    most = layout.COUNTERS // (max(taps, 1) * (volume(launch.block) + layout.SPARE_COUNTERS))
     return min(len(blocks), most, layout.MAX_BLOCKS, *map(int, starts[layout.TABLE_SIZE :][:1]))
 
 

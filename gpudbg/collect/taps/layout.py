@@ -13,6 +13,8 @@ FILTER_BITS = 4096
 TABLE_SIZE = 256
 MAX_BLOCKS = 1 << 16
 COUNTERS = 1 << 22
+SPARE_COUNTERS = 4
+"""After those of the threads, for each block and tap."""
 LAST_ITERATION = 2**32 - 1
 SPACES: tuple[Space, ...] = ("global", "shared", "thread")
 NOWHERE = 3

@@ -73,6 +73,13 @@ struct Record {
   u8 tap, type, space, own_view;
 };
 
+// The CPU back end's latest view of an array. Visits are counted from 1.
+struct Latest {
+  u32 payload, bytes;
+  u32 begun;
+  u32 replaceable_in;  // The visit in which it is a later view, while no other visit uses it.
+};
+
 struct Totals {
   u64 records, words;  // Asked for. They run on past the capacities.
   u32 record_capacity, word_capacity;
@@ -86,7 +93,7 @@ struct alignas(128) Log {
   alignas(128) Totals totals;
   u32 lost[kMaxBlocks];     // The complement of each block's lowest iteration that did not fit.
   u32 clock[kMaxBlocks];    // How many times each block's threads have passed a tap.
-  u32 counters[kCounters];  // By block and tap: each thread's iteration, then the latest view.
+  u32 counters[kCounters];  // By block and tap: each thread's iteration, then a Latest.
   Record records[kRecords];
   u32 heap[kHeapWords];
 };

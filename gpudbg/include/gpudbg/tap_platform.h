@@ -105,6 +105,9 @@ GPUDBG_INLINE u32 read_only(const u32& word) {
 }
 
 GPUDBG_INLINE Space space_of([[maybe_unused]] const void* address) {
+#ifdef GPUDBG_CPU
+  if (u64(address) - u64(&threadIdx) < sizeof threadIdx) return kThread;  // A global here, but each thread's own.
+#endif
 #if defined(GPUDBG_CPU) || defined(__CUDA_ARCH__)
   return __isLocal(address) ? kThread : __isShared(address) ? kShared : kGlobal;
 #elif defined(__HIP_DEVICE_COMPILE__)

@@ -130,24 +130,37 @@ GPUDBG_INLINE void write_view(u32* to, const Source& source, View view, Group gr
 }
 
 // Puts the group's views in the heap, and gives their place.
-GPUDBG_INLINE u32 store(const Source& source, View view, Group group, u32& latest) {
+GPUDBG_INLINE u32 store(const Source& source, View view, Group group) {
   Log& log = gpudbg_taps_v1;
   const u64 words = u64(words_in(view.bytes)) * (view.own ? group.size() : 1);
-#ifdef GPUDBG_CPU
-  // Every thread is a group here, and nearly all see what the one before saw.
-  const bool is_comparable = kOneThreadAtATime && !view.own && source.address &&
-                             latest + words <= least(log.totals.words, kHeapWords);
-  if (is_comparable && __builtin_memcmp(log.heap + latest, source.address, view.bytes) == 0) return latest;
-#endif
-  u32 payload = kNone;
-  if (group.rank() == 0) {
-    const u64 start = atomicAdd(&log.totals.words, words);
-    if (start + words <= kHeapWords) payload = latest = u32(start);
-  }
-  payload = group.of_leader(payload);
+  const u64 start = group.rank() == 0 ? atomicAdd(&log.totals.words, words) : 0;
+  const u32 payload = group.of_leader(start + words <= kHeapWords ? u32(start) : kNone);
   if (payload != kNone) write_view(log.heap + payload, source, view, group);
   return payload;
 }
+
+#if defined(GPUDBG_CPU) && !defined(GPUDBG_TAP_BY_WARPS)
+// Every thread is a group here, and of an array that they share a visit needs only its first view and its last.
+inline u32 store(const Source& source, View view, Group group, u32 iteration, Latest& latest) {
+  if (view.own || !source.address) return store(source, view, group);
+  const u32 visit = iteration + 1;
+  const bool is_first = visit > latest.begun;
+  if (is_first) latest.begun = visit;
+  if (latest.bytes == view.bytes && view.bytes) {
+    u32* kept = gpudbg_taps_v1.heap + latest.payload;
+    if (latest.replaceable_in != visit) latest.replaceable_in = 0;
+    if (latest.replaceable_in) __builtin_memcpy(kept, source.address, view.bytes);
+    if (__builtin_memcmp(kept, source.address, view.bytes) == 0) return latest.payload;
+  }
+  const u32 payload = store(source, view, group);
+  if (payload != kNone) latest = {payload, view.bytes, latest.begun, is_first ? 0 : visit};
+  return payload;
+}
+#else
+GPUDBG_INLINE u32 store(const Source& source, View view, Group group, u32, Latest&) {
+  return store(source, view, group);
+}
+#endif
 
 GPUDBG_INLINE void publish(Record record, u64 lanes) {
   Log& log = gpudbg_taps_v1;
@@ -168,7 +181,7 @@ GPUDBG_INLINE bool is_same(Group group, u32 value) { return group.all(value == g
 GPUDBG_COLD void record_one(const Wanted& wanted, u32 slot, const Source& source, Facts facts, u32 type, Group group) {
   Log& log = gpudbg_taps_v1;
   const Control& control = log.control;
-  u32* counters = log.counters + (slot * control.taps + wanted.number) * (control.block_size + 1);
+  u32* counters = log.counters + (slot * control.taps + wanted.number) * (control.block_size + sizeof(Latest) / 4);
   Record record{};
   record.iteration = counters[thread_number()]++;
   // The clock runs through unwatched iterations too, so that passes over different ones can be put in order.
@@ -178,7 +191,8 @@ GPUDBG_COLD void record_one(const Wanted& wanted, u32 slot, const Source& source
 
   View view = view_for(wanted, facts, source.space);
   view.own = !group.all(!view.own);
-  record.payload = store(source, view, group, counters[control.block_size]);
+  Latest& latest = *reinterpret_cast<Latest*>(counters + control.block_size);
+  record.payload = store(source, view, group, record.iteration, latest);
   record.detail = view.own ? words_in(view.bytes) : u32(u64(source.address));
   record.slot = u16(slot), record.first_thread = u16(thread_number() - group.lane());
   record.tap = u8(wanted.number), record.type = u8(type), record.space = source.space, record.own_view = view.own;

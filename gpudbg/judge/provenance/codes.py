@@ -10,7 +10,8 @@ import numpy as np
 from gpudbg import dtypes
 from gpudbg.capture.model import Capture
 from gpudbg.dtypes import Array, DType
-from gpudbg.judge.provenance.evidence import Copy, copies, gather, has_changed
+from gpudbg.judge.contents import is_unchanged
+from gpudbg.judge.provenance.evidence import Copy, copies, gather
 from gpudbg.judge.provenance.inference import infer
 from gpudbg.judge.provenance.matching import converted
 from gpudbg.recipe.schema import Recipe
@@ -54,7 +55,7 @@ def _inputs(recipe: Recipe, copy: Copy) -> dict[str, Array]:
         before, after = copy.run.at_launch.get(tensor.name), copy.run.at_exit.get(tensor.name)
         if before is None or tensor.expect is not None or tensor.at_launch is not None:
             continue
-        if dtypes.is_float(before.values.dtype) and not (after and has_changed(before, after)):
+        if dtypes.is_float(before.values.dtype) and is_unchanged(before, after):
             inputs[tensor.name] = before.values
     return inputs
 

@@ -12,6 +12,7 @@ from gpudbg import dtypes
 from gpudbg.capture.model import Capture, Reading, Run, Visit
 from gpudbg.dtypes import Array, Mask
 from gpudbg.geometry import Dim3
+from gpudbg.judge.contents import is_unchanged
 from gpudbg.judge.provenance.lineage import DEPTH, Lineage, settled, was_read
 from gpudbg.judge.provenance.matching import NOWHERE, SEVERAL, locate
 from gpudbg.recipe.schema import Recipe
@@ -83,7 +84,7 @@ class Evidence:
 
 def copies(recipe: Recipe, capture: Capture) -> Iterator[Copy]:
     """Of every buffer that has a `from` and nothing stricter to be judged by."""
-    passes = _passes(capture)
+    passes = passes_of(capture)
     for run in capture.runs:
         for stage in recipe.stages if run.purpose == "stages" else ():
             at_stage = [visit for visit in run.visits if visit.stage == stage.name]
@@ -118,7 +119,7 @@ def _is_like(one: Reading | None, other: Reading) -> bool:
     return one is not None and (one.values.shape, one.values.dtype) == (other.values.shape, other.values.dtype)
 
 
-def _passes(capture: Capture) -> list[Pass]:
+def passes_of(capture: Capture) -> list[Pass]:
     """One set of codes may have taken several runs."""
     passes: dict[object, Pass] = {}
     for run in capture.runs:
@@ -151,16 +152,10 @@ def in_tensor(copy: Copy, name: str) -> Evidence:
     caveat = None
     if reading.valid is not None and not reading.valid.all():
         caveat = f"not all of {name} could be read"
-    elif after is not None and has_changed(reading, after):
+    elif not is_unchanged(reading, after):
         caveat = f"the kernel writes to {name}"
     coded = [each.tensors.get(name) for each in copy.passes]
     return _look_up(copy, [Original(list(range(len(copy.visits))), reading, reading.valid, coded, caveat)], 0)
-
-
-def has_changed(before: Reading, after: Reading) -> bool:
-    return after.values is not before.values and not np.array_equal(
-        dtypes.bits(before.values), dtypes.bits(after.values)
-    )
 
 
 def _buffer_originals(copy: Copy, holders: list[list[Visit]]) -> list[Original]:

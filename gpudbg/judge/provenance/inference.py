@@ -118,7 +118,7 @@ def _by_value(copy: Copy, evidence: Evidence, judged: Mask) -> Inference:
         )
         return Inference(None, None, evidence.known, np.zeros_like(judged), np.zeros_like(judged), {reason: judged})
     other = _other_tensor(copy, (nowhere | rest) & ~may_be_fill) if 2 * placed.sum() < judged.sum() else None
-    is_blank = not wide[judged].any() and (bool(copy.passes) and not placed.any() or not evidence.present.any())
+    is_blank = not wide[judged].any() and not (placed if copy.passes else evidence.present).any()
     if other or is_blank:
         nowhere |= rest & (is_blank | ~may_be_fill)
     unsure = {"they may be fill, and no map was found to tell. Leave them out with `where`": rest & ~evidence.present}

@@ -55,6 +55,7 @@ class Lineage:
         if finding is None or finding.source is None or finding.source_index is None:
             return None
         linked = finding.source_index >= 0
+        linked = linked if finding.wrong is None else linked & ~finding.wrong
         copies, index = reading.values[linked], finding.source_index[linked]
         for holder in self.earlier(visit, name, finding.source):
             originals = settled(holder.buffers[finding.source]).ravel()
@@ -63,7 +64,7 @@ class Lineage:
         return None
 
     def origin(self, visit: Visit, name: str) -> Origin | None:
-        """Where in a tensor the buffer's values came from. Wrong cells of a buffer with an `expect` get -1."""
+        """Where in a tensor the buffer's values came from. Wrong cells get -1."""
         # Two buffers of one stage may name each other.
         links: list[tuple[int, str]] = []
         reading, index = visit.buffers[name], np.arange(visit.buffers[name].values.size)

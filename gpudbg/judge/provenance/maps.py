@@ -17,21 +17,27 @@ VISIT_NAMES = ("bx", "by", "bz", "it")
 
 @dataclass(frozen=True)
 class Term:
-    """`variable // unit % radix * factor`. The variable's top digit has no radix."""
+    """`variable // unit % radix * factor`."""
 
     variable: str
     unit: int
-    radix: int | None
-    factor: int
+    radix: int
+    is_top: bool
+    """The variable's highest digit needs no `%`."""
+    factor: int = 0
 
     def digit(self, names: Mapping[str, Array]) -> Array:
         quotient = names[self.variable] // self.unit
-        return quotient if self.radix is None else quotient % self.radix
+        return quotient if self.is_top else quotient % self.radix
+
+    def continues(self, low: Term) -> bool:
+        """Whether the two are one longer digit."""
+        return (self.variable, self.unit, self.factor) == (low.variable, low.unit * low.radix, low.factor * low.radix)
 
     def __str__(self) -> str:
         """Without the factor's sign."""
         factor = abs(self.factor)
-        digit = self.variable + (f" // {self.unit}" * (self.unit > 1)) + (f" % {self.radix}" * bool(self.radix))
+        digit = self.variable + (f" // {self.unit}" * (self.unit > 1)) + (f" % {self.radix}" * (not self.is_top))
         if factor == 1:
             return digit
         return f"{factor}*{digit}" if digit == self.variable else f"{digit} * {factor}"
@@ -58,7 +64,7 @@ class Mix:
 
     def __str__(self) -> str:
         if self.xor:
-            return "(" + " ^ ".join(map(str, (*self.terms, *[self.constant] * bool(self.constant)))) + ")"
+            return self._xor_text()
         parts = [(term.factor < 0, str(term)) for term in self.terms]
         parts += [(self.constant < 0, str(abs(self.constant)))] * bool(self.constant)
         # A leading minus would bind to the variable, and change what `//` and `%` give.
@@ -66,6 +72,20 @@ class Mix:
         text = "".join(f" {'-' if negative else '+'} {part}" for negative, part in parts)
         text = text.removeprefix(" + ") if text.startswith(" + ") else f"0{text}"
         return text if self.wrap is None else f"({text}) % {self.wrap}"
+
+    def _xor_text(self) -> str:
+        """Only terms that share bits are shown XORed, since the others simply add."""
+        spans = [(term.factor, term.factor * term.radix, str(term)) for term in self.terms]
+        if self.constant:
+            spans.append((self.constant & -self.constant, self.constant + 1, str(self.constant)))
+        groups: list[list[str]] = []
+        reach = 0
+        for low, high, text in sorted(spans, key=lambda span: span[0]):
+            if low >= reach:
+                groups.append([])
+            groups[-1].append(text)
+            reach = max(reach, high)
+        return " + ".join(each[0] if len(each) == 1 else f"({' ^ '.join(each)})" for each in reversed(groups)) or "0"
 
 
 @dataclass(frozen=True)
@@ -89,12 +109,8 @@ def merged(terms: Iterable[Term]) -> tuple[Term, ...]:
     joined: list[Term] = []
     for term in sorted(terms, key=lambda term: term.unit):
         for position, low in enumerate(joined):
-            if low.radix and (low.variable, low.unit * low.radix, low.factor * low.radix) == (
-                term.variable,
-                term.unit,
-                term.factor,
-            ):
-                joined[position] = dataclasses.replace(low, radix=term.radix and low.radix * term.radix)
+            if term.continues(low):
+                joined[position] = dataclasses.replace(low, radix=low.radix * term.radix, is_top=term.is_top)
                 break
         else:
             joined += [term] * bool(term.factor)
@@ -105,15 +121,21 @@ def by_warp(axes: tuple[Axis, ...], wave_size: int) -> tuple[Axis, ...]:
     """With `warp` and `lane` for `tid`, if the map treats the two apart."""
 
     def renamed(term: Term) -> Term:
-        reach = term.unit * (term.radix or 0)
+        reach = term.unit * term.radix
         if term.variable == "tid" and term.unit % wave_size == 0:
             return dataclasses.replace(term, variable="warp", unit=term.unit // wave_size)
-        if term.variable == "tid" and reach and wave_size % reach == 0:
-            return dataclasses.replace(term, variable="lane", radix=None if reach == wave_size else term.radix)
+        if term.variable == "tid" and wave_size % reach == 0:
+            return dataclasses.replace(term, variable="lane", is_top=reach == wave_size)
         return term
 
     terms = [tuple(map(renamed, axis.within.terms)) for axis in axes]
-    if any(term.variable == "tid" for each in terms for term in each):
+    # In a block of one warp every term is the lane's, and `tid` is the better name.
+    is_one_warp = any(
+        term.variable == "tid" and term.is_top and term.unit * term.radix <= wave_size
+        for axis in axes
+        for term in axis.within.terms
+    )
+    if is_one_warp or any(term.variable == "tid" for each in terms for term in each):
         return axes
     return tuple(
         Axis(axis.start, dataclasses.replace(axis.within, terms=each)) for axis, each in zip(axes, terms, strict=True)

@@ -60,7 +60,7 @@ def _cell_rules(table: Array, numberings: list[Numbering]) -> Iterator[Rule]:
             yield _fit_digits(table, names, digits, Mix())
     for names in numberings:
         bits = [
-            Term(name, 1 << bit, 2 if values.max() >> bit > 1 else None, 0)
+            Term(name, 1 << bit, 2, is_top=values.max() >> bit == 1)
             for name, values in names.items()
             for bit in range(int(values.max()).bit_length())
         ]
@@ -85,7 +85,7 @@ def _digits(name: str, size: int, unit: int = 1) -> Iterator[list[Term]]:
     while rest > 1:
         if rest % prime == 0:
             for higher in _digits(name, size // prime, unit * prime):
-                yield [Term(name, unit, prime if higher else None, 0), *higher]
+                yield [Term(name, unit, prime, is_top=not higher), *higher]
             while rest % prime == 0:
                 rest //= prime
         prime += 1
@@ -104,7 +104,7 @@ def _fit_digits(table: Array, names: Numbering, digits: list[Term], kind: Mix) -
         along = np.moveaxis(grid, axis, 0)
         upper = np.flatnonzero(digit.digit({digit.variable: np.arange(len(along))}))
         steps = _difference(along[upper], along[upper - digit.unit], kind)
-        counting_on = terms[-1].factor * (terms[-1].radix or 0) if digit.unit > 1 else 0
+        counting_on = terms[-1].factor * terms[-1].radix if digit.unit > 1 else 0
         counting_on = counting_on % kind.wrap if kind.wrap else counting_on
         terms.append(dataclasses.replace(digit, factor=_commonest(steps, counting_on)))
         if not steps.size:
@@ -139,19 +139,19 @@ def _commonest(numbers: Array, preferred: int) -> int:
 def visit_rule(starts: Array, names: Numbering) -> Rule:
     """Affine in the block and the iteration, or else exact with one of them split in two, as a 1-D grid often is."""
     known = ~np.isnan(starts)
-    whole = [Term(name, 1, None, 0) for name, values in names.items() if np.ptp(values)]
+    whole = [Term(name, 1, int(values.max()) + 1, is_top=True) for name, values in names.items() if np.ptp(values)]
     affine = _fit_slopes(starts, names, whole)
     splits = (
-        [
-            *(other for other in whole if other is not term),
-            Term(term.variable, radix, None, 0),
-            Term(term.variable, 1, radix, 0),
-        ]
+        [*(other for other in whole if other is not term), *_halves(term, radix)]
         for term in whole
         for radix in range(2, min(len(np.unique(names[term.variable][known])) // 2, _MOST_SPLITS) + 1)
     )
     rules = itertools.chain([affine], (_fit_slopes(starts, names, digits) for digits in splits))
     return next((rule for rule in rules if (rule.values == starts)[known].all()), affine)
+
+
+def _halves(term: Term, radix: int) -> tuple[Term, Term]:
+    return Term(term.variable, radix, -(-term.radix // radix), is_top=True), Term(term.variable, 1, radix, is_top=False)
 
 
 def _fit_slopes(starts: Array, names: Numbering, digits: list[Term]) -> Rule:

@@ -37,6 +37,10 @@ def about(copy: Copy, evidence: Evidence, found: Inference, formula: str | None)
             yield f"{beyond.sum():,} cells that the map puts outside {copy.source} hold values of it, and not zeros."
     elif 2 * (found.index >= 0).sum() > copy.judged.sum():
         yield f"its values come from {copy.source} by no regular map."
+    if found.nowhere.any():
+        yield f"over all visits, {found.nowhere.sum():,} of its values are nowhere in {copy.source}."
+    if found.breaking.any():
+        yield f"over all visits, {found.breaking.sum():,} of its cells break the map that the others follow."
     yield from _lost_or_doubled(copy, evidence, found)
 
 
@@ -69,6 +73,8 @@ def _lost_or_doubled(copy: Copy, evidence: Evidence, found: Inference) -> Iterat
         if original.reading.space != "thread" and not original.caveat:
             taken, finding = found.index[original.rows], original.reading.finding
             is_held = dtypes.widen(original.reading.values).ravel() != 0
+            if finding and finding.source_index is not None:
+                is_held |= finding.source_index.ravel() >= 0
             if finding and finding.judged is not None:
                 is_held &= finding.judged.ravel()
             yield from _account(copy.source, shape, taken, np.flatnonzero(is_held), "")
@@ -108,7 +114,8 @@ def _account(source: str, shape: tuple[int, ...], taken: Array, span: Array, whe
         return source + "".join(f"[{each}]" for each in np.unravel_index(index[0], shape))
 
     if lost.size:
-        rest = f", and the others {counts[0]} times each" if counts[0] > 1 and not np.ptp(counts) else ""
-        yield f"{lost.size:,} elements of {source} are never copied{where}, such as {example(lost)}{rest}."
+        rest = f" The others are copied {counts[0]} times each." if counts[0] > 1 and not np.ptp(counts) else ""
+        yield f"{lost.size:,} elements of {source} are never copied{where}, such as {example(lost)}.{rest}"
     if doubled.size:
-        yield f"{doubled.size:,} elements of {source} are copied more often than the rest{where}, such as {example(doubled)}."
+        often = f"are copied more often than the rest{where}"
+        yield f"{doubled.size:,} elements of {source} {often}, such as {example(doubled)}."

@@ -94,19 +94,21 @@ def _repeated_axis(run: Run) -> str | None:
         finding = reading.finding
         if finding and finding.wrong is not None and finding.expected is not None and reading.values.ndim > 1:
             cells = np.flatnonzero(finding.wrong)
-            rows = columns = 0
-            for cell in zip(*np.unravel_index(cells[:: len(cells) // _SAMPLE + 1], finding.wrong.shape), strict=True):
-                *batch, row, column = cell
-                rows += _has(finding.expected[(*batch, slice(None), column)], reading.values[cell])
-                columns += _has(finding.expected[(*batch, row)], reading.values[cell])
+            sample = np.array(np.unravel_index(cells[:: len(cells) // _SAMPLE + 1], finding.wrong.shape)).T
+            rows, columns = (_displaced(reading.values, finding.expected, sample, axis) for axis in (-2, -1))
             return "row" if rows > 2 * columns else "column" if columns > 2 * rows else None
     return None
 
 
-def _has(line: Array, value: Array) -> bool:
-    """Whether the value is far closer to one in the line than chance would put it."""
-    gaps = np.abs(dtypes.widen(line).astype(np.complex128) - complex(value))
-    return bool(gaps.min() <= np.median(gaps) / (16 * len(gaps)))
+def _displaced(actual: Array, expected: Array, cells: Array, axis: int) -> int:
+    """The most cells that hold what is expected one and the same distance away along the axis."""
+    votes = np.zeros(actual.shape[axis], int)
+    for cell in cells:
+        line = list(cell)
+        line[axis] = slice(None)
+        is_close = np.isclose(dtypes.widen(expected[tuple(line)]), dtypes.widen(actual[tuple(cell)]), rtol=0.01)
+        votes[np.abs(np.flatnonzero(is_close) - cell[axis])] += 1
+    return int(votes.max())
 
 
 def _unlike_twins(twins: list[tuple[Route, Route]]) -> Iterator[tuple[Route, str]]:

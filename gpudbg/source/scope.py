@@ -20,6 +20,11 @@ def declaration(point: Point, name: str) -> str | None:
     return next((text for declared, text in _declarations(point) if declared == name), None)
 
 
+def declared_names(point: Point) -> list[str]:
+    """Nearest first."""
+    return [declared for declared, _ in _declarations(point)]
+
+
 def why_unseen(tree: SourceTree, point: Point, name: str) -> tuple[str, str] | None:
     """None if `name` may be in scope. Otherwise the end of a sentence about it, and a hint."""
     tokens, function = point.tokens, point.function
@@ -35,8 +40,9 @@ def why_unseen(tree: SourceTree, point: Point, name: str) -> tuple[str, str] | N
         return f"is declared at {where}, in a block that has ended", "Move the stage into that block."
     if any("##" in tree.files[file] for file in tree.own_files) and _calls_macro(point):
         return None
-    names = [declared for declared, _ in _declarations(point)]
-    return f"is not in scope at {function.file.name}:{point.line}", suggest(name, names, "variables there")
+    return f"is not in scope at {function.file.name}:{point.line}", suggest(
+        name, declared_names(point), "variables there"
+    )
 
 
 def _calls_macro(point: Point) -> bool:
@@ -100,7 +106,7 @@ def _declared_in(tokens: Tokens, first: int, last: int) -> Iterator[tuple[str, s
     """The names that a statement declares, if it is a declaration, each with the statement's text."""
     if not tokens[first].isidentifier() or tokens[first] in (*_NOT_TYPES, "using", "typedef"):
         return
-    names = []
+    names: list[str] = []
     index, depth, in_value = first + 1, 0, False
     while index <= last and tokens[index] != ";":
         word, before = tokens[index], tokens[index - 1]

@@ -22,6 +22,8 @@ __all__ = ["load_recipe", "parse_override", "parse_recipe", "read_text"]
 
 _LARGEST = 4 << 20
 _SYNTAX_HINTS = (
+    ("^```", "Remove the Markdown fence."),
+    ("[\u00a0\u200b\u202f]", "The line has a non-breaking or invisible space: type it again."),
     ("[“”‘’]", "Use straight quotes."),
     (r"\\", "In double quotes a backslash starts an escape: use single quotes, or `/` in a path."),
     (
@@ -66,6 +68,7 @@ def parse_recipe(text: str, path: Path, overrides: Mapping[str, Param] = {}) -> 
         message = f"the recipe has format {version}, and this gpudbg reads format {FORMAT}"
         raise top.error("format", message, "Upgrade gpudbg.")
     top.allow_keys_of("top")
+    kernel = _kernel(top)
     folder = path.absolute().parent.resolve()
     params = read_params(top.table("params", "[params]"), overrides)
     program = read_program(top.table("program", "[program]"), params, folder)
@@ -77,7 +80,7 @@ def parse_recipe(text: str, path: Path, overrides: Mapping[str, Param] = {}) -> 
     return Recipe(
         path=path,
         text=text,
-        kernel=_kernel(top),
+        kernel=kernel,
         program=program,
         launch=_launch(top),
         inputs=top.choice("inputs", get_args(Inputs)),
@@ -97,7 +100,7 @@ def parse_toml(text: str, path: Path) -> dict[str, Any]:
         reason, _, position = str(error).partition(" (at ")
         lines = text.rstrip("\n").split("\n")
         number = min(int(found[1]), len(lines)) if (found := re.match(r"line (\d+)", position)) else len(lines)
-        line = lines[number - 1].strip()
+        line = lines[number - 1].strip(" \t")
         hints = [hint for pattern, hint in _SYNTAX_HINTS if re.search(pattern, line)]
         if re.search("overwrite|twice|Duplicate", reason):
             hints = ["Give each key and table once. Each stage starts with `[[stage]]`, in double brackets."]
@@ -113,7 +116,7 @@ def parse_toml(text: str, path: Path) -> dict[str, Any]:
 
 def _kernel(top: Table) -> str:
     name = top.required_text("kernel", 'Put `kernel = "NAME"` at the top, above the first [table].')
-    if not name.isidentifier():
+    if not all(part.isidentifier() for part in name.split("::")):
         plain = re.findall(r"[^\W\d]\w*", re.split("[<(]", name)[0])
         hint = (
             f'Write `kernel = "{plain[-1] if plain else "NAME"}"`: it matches in any namespace and template instance.'

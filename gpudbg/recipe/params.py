@@ -21,11 +21,15 @@ def parse_override(text: str) -> tuple[str, Param]:
     name, equals, value = (part.strip() for part in text.partition("="))
     if not equals or not name.isidentifier():
         raise InputError(f"`{text}` does not set a param", hint="Write NAME=VALUE, as in `--set M=64`.")
+    return name, _number_or_text(value)
+
+
+def _number_or_text(text: str) -> Param:
     for kind in (int, float):
         with contextlib.suppress(ValueError):
-            if str(number := kind(value)) == value:
-                return name, number
-    return name, value
+            if str(number := kind(text)) == text and text[-1].isdigit():
+                return number
+    return text
 
 
 def require_python_name(table: Table, name: str, noun: str) -> None:
@@ -40,7 +44,7 @@ def read_params(table: Table, overrides: Mapping[str, Param]) -> dict[str, Param
         if name not in params:
             hint = suggest(name, params, "params")
             raise InputError(f"cannot set `{name}`: the recipe has no such param", place=table.place(), hint=hint)
-        params[name] = _converted(table, name, value, type(params[name]))
+        params[name] = _converted(table, name, value)
     return params
 
 
@@ -51,12 +55,13 @@ def _declared(table: Table, name: str) -> Param:
         return int(value)
     if not is_scalar(value):
         raise table.wrong_type(name, "a number or text", f"{name} = 128")
-    return table.items(name)[0] if isinstance(value, str) else value
+    return _number_or_text(table.items(name)[0]) if isinstance(value, str) else value
 
 
-def _converted(table: Table, name: str, value: Param, kind: type) -> Param:
+def _converted(table: Table, name: str, value: Param) -> Param:
+    kind = type(table.values[name])
     if kind is str:
-        return str(value)
+        return _number_or_text(str(value))
     text = str(value).lower()
     text = {"true": "1", "false": "0"}.get(text, text)
     with contextlib.suppress(ValueError):

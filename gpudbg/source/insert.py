@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from gpudbg.source.tree import SourceTree
 
 # An offset, an order among the pieces at that offset, and the text.
 _Piece = tuple[int, tuple[int, ...], str]
+# A directive must start its line. With nvcc, so must a macro that becomes a #pragma, such as CUTE_UNROLL.
+_STARTS_LINE = re.compile(r"#|[A-Z_][A-Z0-9_]+\b|\w*(?i:pragma|unroll)")
 
 
 def insert(tree: SourceTree, insertions: Sequence[tuple[Anchor, str]], preamble: str = "") -> dict[Path, str]:
@@ -44,7 +47,7 @@ def _splice(file: Path, text: str, tokens: Tokens, pieces: list[_Piece]) -> str:
     spliced: list[_Piece] = []
     renumbered: set[int] = set()
     for offset, order, piece in pieces:
-        if any(mark in piece for mark in ("\n", "#", "//")) or text.startswith("#", offset):
+        if any(mark in piece for mark in ("\n", "#", "//")) or _STARTS_LINE.match(text, offset):
             spliced.append((offset, order, f"\n{piece}\n{line_directive(tokens.line_at(offset), file)}"))
             renumbered.update(_branch_ends(tokens, offset))
         else:

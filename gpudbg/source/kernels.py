@@ -23,7 +23,7 @@ class Kernel:
     line: int
     last_line: int
     parameters: tuple[str | None, ...]
-    """None for one with no name. A parameter pack and all after it are left out."""
+    """None where the name is not known. One None at the end stands for a pack, or for all from an #if on."""
 
 
 def find_kernel(tree: SourceTree, name: str) -> Kernel | None:
@@ -40,12 +40,15 @@ def find_kernel(tree: SourceTree, name: str) -> Kernel | None:
 
 
 def kernel_names(tree: SourceTree) -> list[str]:
-    files = [file for file, text in tree.files.items() if "__global__" in text or file in tree.own_files]
+    files = [
+        file for file, text in tree.files.items() if re.search("__global__|_GLOBAL\\s", text) or file in tree.own_files
+    ]
     return list(dict.fromkeys(function.name for function in _functions(tree, files) if function.is_kernel))
 
 
 def definitions(tree: SourceTree, name: str) -> list[Function]:
     """Every overload of the kernel. Libraries are searched only when the program's own files have none."""
+    name = name.rpartition("::")[2]
     pattern = re.compile(rf"{re.escape(name)}\s*[(<]")
     named: list[Function] = []
     for files in (tree.own_files, list(tree.files)):
@@ -93,6 +96,7 @@ def _parameter_names(function: Function) -> Iterator[str | None]:
     for first, last in function.parameter_spans():
         # After a pack or an #if, positions are unknown.
         if "." in tokens.words[first : last + 1] or tokens.starts[last] > conditional:
+            yield None
             return
         yield declared_name(tokens, first, last)
 

@@ -86,7 +86,8 @@ class SourceTree:
                 self.includes[file] = {}
                 self._follow(file, INCLUDE.findall(text))
                 if _COMPUTED_INCLUDE.search(text):
-                    computed += [(file, *use) for use in _COMPUTED_INCLUDE.findall(without_comments(text))]
+                    uses = _COMPUTED_INCLUDE.findall(without_comments(text))
+                    computed += [(file, macro, argument) for macro, argument in uses]
             if len(self.includes) == len(self.files):
                 self._follow_computed(computed)
 

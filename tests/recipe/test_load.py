@@ -65,12 +65,13 @@ def test_loose_types():
     recipe = parse(
         top='launch = "2"\ninputs = "Ones"\niteration = 3',
         program="flags = '-O2 -DX=\"a b\"'\nargs = [4, '{M}']\ncuda.flags = '-DM={M}'\nenv.N = '{{{M}}}'",
-        params="FAST = true",
+        params="FAST = true\nN = '64'",
         tensors='C = { shape = 4, dtype = "torch.float16", at_launch = 0, atol = "1e-3", strides = [1] }',
         stage='line = 27\nvars = "i, j"\nvisits = 4\nbuffers = ["As"]',
     )
     program, tensor, stage = recipe.program, recipe.tensors[1], recipe.stages[0]
     assert (recipe.launch, recipe.inputs, recipe.iteration, recipe.params["FAST"]) == (2, "ones", 3, 1)
+    assert recipe.params["N"] == 64
     assert program.flags_for("cuda") == ("-O2", "-DX=a b", "-DM=128")
     assert (program.args, program.env) == (("4", "128"), {"N": "{128}"})
     assert (tensor.shape, tensor.dtype, tensor.at_launch, tensor.atol, tensor.strides) == (
@@ -107,6 +108,7 @@ def test_block_spellings(block, blocks):
         ("top", "model = 'gemm.py'", 2, "Did you mean `gemm.cu`"),
         ("top", "inputs = ones", 2, "Text needs quotes"),
         ("top", "inputs = “ones”", 2, "straight quotes"),
+        ("top", "launch\u00a0= 1", 2, "non-breaking"),
         ("top", "kernel = 'again'", 2, "once"),
         ("program", "launch = 1", 5, "belongs at the top"),
         ("program", "cuda.flag = []", 5, "Did you mean `flags`"),
@@ -154,6 +156,13 @@ def test_each_mistake_has_its_line_and_a_hint(part, text, line, words):
     assert raised.value.hint
 
 
+def test_a_kernel_may_have_its_namespace_but_no_template_arguments():
+    text = GEMM.read_text()
+    assert parse_recipe(text.replace('"gemm"', '"ns::gemm"'), GEMM).kernel == "ns::gemm"
+    with pytest.raises(InputError, match='Write `kernel = "gemm"`'):
+        parse_recipe(text.replace('"gemm"', '"gemm<64>"'), GEMM)
+
+
 def test_a_missing_source_is_named_at_its_own_line():
     with pytest.raises(InputError, match=r"(?s)toml:5: there is no file .*gem\.cu.*`gemm\.cu`"):
         parse_recipe('kernel = "k"\n[program]\nsources = [\n"gemm.cu",\n"gem.cu"]', GEMM)
@@ -170,11 +179,11 @@ def test_a_file_that_is_no_recipe(name, words):
 
 @pytest.mark.parametrize(
     ("setting", "value"),
-    [("M=64", 64), ("M = 0x40", 64), ("x=2", 2.0), ("x=1e-3", 0.001), ("s=007", "007"), ("s=1", "1")],
+    [("M=64", 64), ("M = 0x40", 64), ("x=2", 2.0), ("x=1e-3", 0.001), ("s=007", "007"), ("s=1", 1), ("q=90a", "90a")],
 )
 def test_an_override_takes_the_type_of_its_param(setting, value):
     name, given_value = parse_override(setting)
-    result = parse({name: given_value}, params="x = 0.5\ns = 'text'").params[name]
+    result = parse({name: given_value}, params="x = 0.5\ns = 'text'\nq = '90'").params[name]
     assert (result, type(result)) == (value, type(value))
 
 

@@ -125,13 +125,14 @@ def test_a_marker_stays_in_its_own_branch(tmp_path):
     assert trace[-5:] == ["o", "r", "on", "u", "v"]
 
 
-def test_nvcc_accepts_the_edits(tmp_path):
+@pytest.mark.parametrize("statement", ["(void)0;", MULTILINE])
+def test_nvcc_accepts_the_edits(tmp_path, statement):
     text = PROGRAM.replace("GCC unroll", "unroll").replace(
         'extern "C" int printf(const char*, ...);', "#include <cstdio>"
     )
     line = text[: text.index("say(v);")].count("\n") + 1
     tree = make_tree(tmp_path, text.replace("say(v);", f"static_assert(__LINE__ == {line});"))
-    copy = write_shadow(tree, insert(tree, everywhere(tree, MULTILINE)), tmp_path / "shadow").path(tmp_path / "k.cu")
+    copy = write_shadow(tree, insert(tree, everywhere(tree, statement)), tmp_path / "shadow").path(tmp_path / "k.cu")
     command = [machine.tool("nvcc"), "-std=c++20", "-ptx", copy, "-o", tmp_path / "k.ptx"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

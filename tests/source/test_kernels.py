@@ -22,8 +22,8 @@ from tests.source.sources import make_tree
         ("template <> __global__ void k<Tile<4>>(half* p) {}", ("p",)),
         ("CUTLASS_GLOBAL void k(typename Op::Params params) {}", ("params",)),
         ("ENTRY void k(int n) {}", ("n",)),
-        ("template <class... A> __global__ void k(int n, A... rest) {}", ("n",)),
-        ("__global__ void k(int a,\n#if B\nint b,\n#endif\nint c) {}", ("a",)),
+        ("template <class... A> __global__ void k(int n, A... rest) {}", ("n", None)),
+        ("__global__ void k(int a,\n#if B\nint b,\n#endif\nint c) {}", ("a", None)),
         ("__global__ void k(int a, int b) {}\n__global__ void k(int a, float c) {}", ("a", None)),
         ("__global__ void k(int);\nvoid k(float host) {}\n__global__ void k(int n) {}", ("n",)),
         ("struct ALIGN(8) S { S() : a{1}, b(2) {} int operator()(int) { } };\n__global__ void k(S s) {}", ("s",)),
@@ -39,4 +39,5 @@ def test_a_kernel_in_a_header(tmp_path):
     found = find_kernel(tree, "k")
     assert (found.file, found.line, found.last_line) == (tmp_path / "inc/h.h", 3, 5)
     assert kernel_names(tree) == ["k"]
+    assert find_kernel(tree, "ns::k") == found
     assert [find_kernel(tree, name) for name in ("main", "f", "old")] == [None, None, None]

@@ -116,7 +116,7 @@ def parse_toml(text: str, path: Path) -> dict[str, Any]:
 
 def _kernel(top: Table) -> str:
     name = top.required_text("kernel", 'Put `kernel = "NAME"` at the top, above the first [table].')
-    if not all(part.isidentifier() for part in name.split("::")):
+    if not re.fullmatch(r"[^\W\d]\w*(?:::\w+)*(?:<[\w:<>, *-]+>)?", name):
         plain = re.findall(r"[^\W\d]\w*", re.split("[<(]", name)[0])
         hint = (
             f'Write `kernel = "{plain[-1] if plain else "NAME"}"`: it matches in any namespace and template instance.'

@@ -48,7 +48,7 @@ def kernel_names(tree: SourceTree) -> list[str]:
 
 def definitions(tree: SourceTree, name: str) -> list[Function]:
     """Every overload of the kernel. Libraries are searched only when the program's own files have none."""
-    name = name.rpartition("::")[2]
+    name = name.partition("<")[0].rpartition("::")[2]
     pattern = re.compile(rf"{re.escape(name)}\s*[(<]")
     named: list[Function] = []
     for files in (tree.own_files, list(tree.files)):

@@ -156,11 +156,11 @@ def test_each_mistake_has_its_line_and_a_hint(part, text, line, words):
     assert raised.value.hint
 
 
-def test_a_kernel_may_have_its_namespace_but_no_template_arguments():
+def test_a_kernel_may_have_its_namespace_and_template_arguments_but_no_parameters():
     text = GEMM.read_text()
-    assert parse_recipe(text.replace('"gemm"', '"ns::gemm"'), GEMM).kernel == "ns::gemm"
+    assert parse_recipe(text.replace('"gemm"', '"ns::gemm<half, 64>"'), GEMM).kernel == "ns::gemm<half, 64>"
     with pytest.raises(InputError, match='Write `kernel = "gemm"`'):
-        parse_recipe(text.replace('"gemm"', '"gemm<64>"'), GEMM)
+        parse_recipe(text.replace('"gemm"', '"void gemm(float*)"'), GEMM)
 
 
 def test_a_missing_source_is_named_at_its_own_line():

@@ -39,5 +39,5 @@ def test_a_kernel_in_a_header(tmp_path):
     found = find_kernel(tree, "k")
     assert (found.file, found.line, found.last_line) == (tmp_path / "inc/h.h", 3, 5)
     assert kernel_names(tree) == ["k"]
-    assert find_kernel(tree, "ns::k") == found
+    assert find_kernel(tree, "ns::k<a::b>") == found
     assert [find_kernel(tree, name) for name in ("main", "f", "old")] == [None, None, None]

@@ -15,3 +15,9 @@ def pytest_collection_modifyitems(items):
 def build_cache():
     """Builds are kept between runs, but apart from the user's own cache."""
     os.environ.setdefault("GPUDBG_CACHE", str(machine.ROOT / ".tools" / "test-cache"))
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def backend(request):
+    """The name of each back end that runs whole programs."""
+    return request.param

@@ -165,5 +165,5 @@ def _require_alike(slot: _Slot, reading: Reading, shape: tuple[int, ...]) -> Non
         raise InputError(
             f"`{slot.buffer.read}` has different types in the threads of one visit to `{slot.visit.stage}`",
             place=slot.buffer.place,
-            hint="It is in a template with several instances. Move the stage to the caller, or give `dtype` and `shape`.",
+            hint="Its template has several instances. Move the stage to the caller, or give `dtype` and `shape`.",
         )

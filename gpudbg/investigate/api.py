@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from gpudbg.capture.file import is_capture, open_capture, save_capture
@@ -37,6 +36,7 @@ def check(
     repeat: int = 1,
     against: PathLike | None = None,
     capture: PathLike | None = None,
+    judge_by: PathLike | None = None,
     debugger: Sequence[str] | None = None,
 ) -> Verdict:
     """Runs a recipe, or opens a capture, as `gpudbg check` does. Raises InputError and ToolError.
@@ -46,9 +46,11 @@ def check(
     ('corrupt', 'tile')
     """
     blocks = () if block is None else (parse_block(block),)
-    options = Options(backend, method, blocks, iteration, launch, inputs, timeout, repeat)
-    options = replace(options, against=Path(against) if against else None, debugger=tuple(debugger or ()) or None)
-    return verdict_of(examine(Path(recipe), options, params or {}, Progress(), keep=Path(capture) if capture else None))
+    good, keep, judge = (None if path is None else Path(path) for path in (against, capture, judge_by))
+    options = Options(
+        backend, method, blocks, iteration, launch, inputs, timeout, repeat, good, tuple(debugger or ()) or None
+    )
+    return verdict_of(examine(Path(recipe), options, params or {}, Progress(), keep=keep, judge_by=judge))
 
 
 def examine(

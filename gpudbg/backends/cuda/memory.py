@@ -19,6 +19,8 @@ DeviceSpace = Literal["global", "shared", "local"]
 
 _WINDOW = 1 << 24
 """Shared and local memory each appear in the generic address space as a window of this size."""
+_TAG = 1 << 56
+"""From 13.1 on, cuda-gdb marks a local address in its top byte."""
 _MOST_SHARED = 1 << 18
 """Shared offsets lie below this. The stack grows down from the top of the local window."""
 _READ_BYTES, _WRITE_BYTES, _LITERAL_BYTES = 1 << 27, 1 << 22, 1 << 13
@@ -41,7 +43,7 @@ class Memory:
 
     def resolve(self, address: int, lanes: Lanes) -> tuple[DeviceSpace, int]:
         """The space and the address within it. The address is generic, or a bare offset that a cast left."""
-        window, offset = divmod(address, _WINDOW)
+        window, offset = divmod(address % _TAG, _WINDOW)
         space: DeviceSpace = "shared" if offset < _MOST_SHARED else "local"
         if window and window not in self._is_window:
             if not isinstance(self.read_global(address, 1), Missing):

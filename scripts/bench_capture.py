@@ -1,0 +1,93 @@
+"""Times a capture by breakpoints beside the plain cuda-gdb script, on an NVIDIA GPU.
+
+One block of the test suite's GEMM at 128x128x64: 4 stages, 4 iterations, 128 threads. Builds are not timed.
+"""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+import time
+from collections import Counter
+from pathlib import Path
+
+from plain_script import Stop, run_script
+
+from gpudbg.backends.base import Build
+from gpudbg.collect.plan import Plan
+from gpudbg.investigate.options import Options
+from gpudbg.investigate.runner import Runner
+from gpudbg.progress import Progress
+from gpudbg.recipe.load import load_recipe
+
+RECIPE = Path(__file__).resolve().parent.parent / "tests" / "fixtures" / "gemm" / "gemm.toml"
+ITERATIONS, THREADS, K_STEP = 4, 128, 16
+
+
+def capture(runner: Runner) -> tuple[dict[str, float], int]:
+    """Seconds by part, and the number of stops."""
+    parts: dict[str, float] = dict.fromkeys(("start", "resumes", "reads", "exit", "comparing"), 0.0)
+    last, stops = time.perf_counter(), 0
+
+    def lap(part: str) -> None:
+        nonlocal last
+        parts[part], last = parts[part] + time.perf_counter() - last, time.perf_counter()
+
+    live = runner.open(Plan("stages", "breakpoints", runner.recipe.stages, ((0, 0, 0),)))
+    lap("start")
+    while isinstance(stop := live.target.resume(), list):
+        lap("resumes")
+        live.take(stop)
+        lap("reads")
+        stops += 1
+    live.take(stop)
+    live.close()
+    lap("exit")
+    runner.judge(live.run)
+    lap("comparing")
+    findings = [reading.finding for visit in live.run.visits for reading in visit.buffers.values()]
+    statuses = Counter(finding and finding.status for finding in findings)
+    if len(live.run.visits) != len(runner.recipe.stages) * ITERATIONS or set(statuses) != {"right"}:
+        raise SystemExit(f"the capture is not whole and right: {statuses}")
+    return parts, stops
+
+
+def script_stops(runner: Runner) -> list[Stop]:
+    stops = []
+    for iteration in range(ITERATIONS):
+        for anchor in runner.programs.anchors.values():
+            names = [buffer.read for buffer in anchor.stage.buffers]
+            shared = [name for name in names if "__shared__" in (anchor.declaration(name) or "")]
+            condition = f"blockIdx.x == 0 && blockIdx.y == 0 && k0 == {iteration * K_STEP}"
+            stops.append(
+                Stop(f"{anchor.file.name}:{anchor.line}", condition, [n for n in names if n not in shared], shared)
+            )
+    return stops
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    rounds = parser.parse_args().rounds
+    runner = Runner(load_recipe(RECIPE), Options("cuda", "breakpoints"), Progress())
+    runner.require_tools()
+    runner.programs.begin("breakpoints")
+    program = runner.recipe.program
+    words = [str(runner.backend.build(Build(program.sources, program.flags, program.cwd, debug=True))), *program.args]
+    runner.subject("breakpoints")
+    captures, scripts = [], []
+    for _ in range(rounds):
+        scripts.append(run_script(words, script_stops(runner), THREADS, timeout=60))
+        captures.append(capture(runner))
+    baseline = statistics.median(outcome.seconds for outcome in scripts)
+    parts, stops = sorted(captures, key=lambda timed: sum(timed[0].values()))[rounds // 2]
+    total = sum(parts.values())
+    print(f"{runner.capture.runs[0].device}, median of {rounds}")
+    print(f"plain script  {baseline:5.2f} s  {scripts[0].stops_made} stops, {scripts[0].values_printed} values printed")
+    print(f"gpudbg        {total:5.2f} s  {stops} stops, ratio {total / baseline:.2f}")
+    for part, seconds in parts.items():
+        print(f"  {part:<11} {seconds:5.2f} s")
+
+
+if __name__ == "__main__":
+    main()

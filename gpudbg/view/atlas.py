@@ -88,15 +88,15 @@ class Atlas:
         return [Spot(stage, "", *key) for key in keys]
 
     def nearest(self, wanted: Spot) -> Spot:
-        """The closest thing that was read at that stage. With no such buffer there, its worst one."""
+        """The closest thing that was read at that stage. With no buffer named, the worst one there."""
         shelves = self._shelves.get(wanted.stage)
         if not shelves:
-            return Spot(wanted.stage)
+            return Spot(wanted.stage, wanted.buffer)
         key = (wanted.block, wanted.iteration)
         if key not in shelves:
             key = min(shelves, key=lambda at: (at[0] != wanted.block, abs((at[1] or 0) - (wanted.iteration or 0))))
         shelf = shelves[key]
-        if wanted.buffer in shelf.readings:
+        if wanted.buffer:
             return Spot(wanted.stage, wanted.buffer, *key)
         telling = (name for name, reading in shelf.readings.items() if status_of(reading) == shelf.status)
         return Spot(wanted.stage, next(telling, next(iter(shelf.readings), "")), *key)

@@ -36,6 +36,13 @@ def cell_facts(sheet: Sheet, cursor: Index) -> list[Fact]:
     return [*facts, *_whereabouts(sheet, index)]
 
 
+def sheet_facts(sheet: Sheet) -> list[Fact]:
+    finding = sheet.finding
+    notes = (*finding.doubts, *finding.remarks)
+    facts = [("map", finding.formula), ("bound", finding.tolerance), *(("note", note) for note in notes)]
+    return [(label, text) for label, text in facts if text]
+
+
 def cell_trail(sheet: Sheet, cursor: Index) -> list[Step]:
     """Where the cell's value was before, latest first."""
     shelf, index = sheet.atlas.shelf(sheet.spot), stored_index(sheet, cursor)

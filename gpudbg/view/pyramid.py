@@ -16,7 +16,7 @@ class Pyramid:
         self._levels = {(0, 0): ranks}
 
     def pick(self, rows: Array, columns: Array, row_level: int, column_level: int) -> tuple[Array, Array]:
-        """The top cell of each patch. Patches are 2**row_level by 2**column_level, and `rows` and `columns` count them."""
+        """The top cell of each patch. A patch is 2**level cells each way, and `rows` and `columns` count patches."""
         rows, columns = np.broadcast_arrays(rows[:, None], columns[None, :])
         for level in reversed(range(column_level)):
             ranks = self._level(row_level, level)

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from gpudbg.view import facts
 from gpudbg.view.orders import Index
 from gpudbg.view.sheet import Cells, Sheet
 from gpudbg.view.zoom import Zoom, patches, zooms
@@ -34,6 +35,13 @@ class Viewport:
     """Steps in from the whole; or from the end, -1 for bits and -2 for numbers."""
     corner: tuple[int, int] | None = None
     """The top left patch to keep, as long as the cursor stays in sight. None puts the cursor in the middle."""
+    half_lines: bool = True
+    """Whether a character can show two pixels, which takes colour."""
+
+    @property
+    def notes(self) -> str:
+        notes = (facts.slice_of(self.sheet, self.cursor, self.axes), facts.shape_of(self.sheet), self.zoom.label)
+        return " · ".join(filter(None, notes))
 
     @cached_property
     def plane(self) -> tuple[int, int]:
@@ -54,7 +62,7 @@ class Viewport:
 
     @cached_property
     def zooms(self) -> list[Zoom]:
-        return zooms(self.sheet, self.plane, self.map_width, self.map_lines)
+        return zooms(self.sheet, self.plane, self.map_width, self.map_lines, 1 if self.half_lines else 2)
 
     @cached_property
     def zoom(self) -> Zoom:

@@ -41,18 +41,18 @@ def level_to_fit(cells: int, room: int) -> int:
     return (-(-cells // max(room, 1)) - 1).bit_length()
 
 
-def zooms(sheet: Sheet, plane: tuple[int, int], width: int, lines: int) -> list[Zoom]:
-    """For a map of this size: from the whole plane to the bits."""
+def zooms(sheet: Sheet, plane: tuple[int, int], width: int, lines: int, thinnest: int) -> list[Zoom]:
+    """From the whole plane to the bits. A pixel is `thinnest` half lines high, or a multiple."""
     rows, columns = plane
     as_numbers = Zoom(width=_number_width(sheet) + 1, height=2, text="numbers")
     as_bits = Zoom(width=len(numbers.cell_bits(sheet.reading.values.flat[0])) + 1, height=2, text="bits")
     if rows <= lines and columns * as_numbers.width <= width:
         return [as_numbers, as_bits]
-    levels = (level_to_fit(rows, 2 * lines), level_to_fit(columns, width))
+    levels = (level_to_fit(rows, room := 2 * lines // thinnest), level_to_fit(columns, width))
     zoom = Zoom(
         levels,
         width=min(max(width // patches(columns, levels[1]), 1), _WIDEST_PIXEL),
-        height=min(max(2 * lines // patches(rows, levels[0]), 1), _TALLEST_PIXEL),
+        height=min(max(room // patches(rows, levels[0]), 1) * thinnest, _TALLEST_PIXEL),
     )
     steps = [zoom]
     while zoom.levels != (0, 0):

@@ -1,0 +1,80 @@
+"""What `gpudbg tui` and `gpudbg shell` share: one session, and turns at the terminal."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from gpudbg.capture.file import is_capture
+from gpudbg.cli.options import File
+from gpudbg.cli.status import StatusLine
+from gpudbg.errors import InputError
+from gpudbg.investigate.options import Options
+from gpudbg.recipe.load import load_recipe
+from gpudbg.recipe.schema import Param
+from gpudbg.recipe.write import Draft, Value
+from gpudbg.session.registry import Cue
+from gpudbg.session.session import Session
+
+recipe_option = click.option(
+    "--recipe", "judge_by", type=File, metavar="RECIPE", help="With a capture: judge it by this recipe, and run that."
+)
+
+
+@contextlib.contextmanager
+def opened(path: Path | None, options: Options, params: dict[str, Param], judge_by: Path | None) -> Iterator[Session]:
+    """Options that a recipe has keys for become edits of it, so that commands change them and `save` keeps them."""
+    blocks = [",".join(map(str, block)) for block in options.blocks]
+    given = {"block": blocks[0] if len(blocks) == 1 else blocks or None, "iteration": options.iteration}
+    given_too: dict[str, Value | None] = {**given, "launch": options.launch, "inputs": options.inputs}
+    keys = {key: value for key, value in given_too.items() if value is not None}
+    recipe = judge_by or (None if path is None or is_capture(path) else path)
+    if judge_by and not (path and is_capture(path)):
+        raise InputError("--recipe is for a capture", hint="Leave --recipe out.")
+    if recipe is None and (keys or params):
+        raise InputError(f"--{next(iter(keys), 'set')} needs a recipe to run", hint="Name a recipe, or leave it out.")
+    if recipe and params:
+        load_recipe(recipe, params)
+
+    def apply(draft: Draft) -> None:
+        draft.set_top(keys)
+        draft.set_params(params)
+
+    session = Session(replace(options, blocks=(), iteration=None, launch=None, inputs=None))
+    # At a prompt Ctrl-C only clears the line, so these must not pass for it.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    try:
+        if path:
+            session.open(path, judge_by, apply)
+        yield session
+    finally:
+        session.close()
+
+
+def require_terminal(what: str) -> None:
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise InputError(f"{what} needs a terminal", hint="Use `gpudbg check`, or give `gpudbg shell` a script.")
+
+
+def take_turns(session: Session, cue: Cue, first_line: str | None = None) -> None:
+    """Each view is imported when it is first wanted: they are slow to load."""
+    while cue is not Cue.QUIT:
+        if cue is Cue.TUI:
+            from gpudbg.tui.app import GpudbgApp
+
+            require_terminal("the TUI")
+            app = GpudbgApp(session, first_line)
+            cue, first_line = app.run() or Cue.QUIT, None
+            if app.return_code:
+                raise click.exceptions.Exit(4)
+        else:
+            from gpudbg.shell.shell import Shell
+
+            cue = Shell(session, StatusLine).converse()

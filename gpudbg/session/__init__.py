@@ -1,0 +1,1 @@
+"""One interactive session and its commands. The TUI and the shell are two views of it."""

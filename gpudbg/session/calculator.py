@@ -1,0 +1,125 @@
+"""Python on the captured arrays."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from gpudbg import dtypes
+from gpudbg.capture.model import Reading
+from gpudbg.dtypes import Array, Mask
+from gpudbg.errors import GpudbgError, InputError, suggest
+from gpudbg.judge.names import tile
+from gpudbg.session.browser import Focus
+from gpudbg.view.atlas import Spot
+
+
+class Calculator:
+    def __init__(self) -> None:
+        self._assigned: dict[str, Any] = {}
+
+    def names(self, focus: Focus | None) -> list[str]:
+        return [name for name in (*self._assigned, *_providers(focus)) if name.isidentifier()]
+
+    def run(self, line: str, focus: Focus | None, also_known: Iterable[str]) -> str | None:
+        """What an expression gives; None for a statement. Names that the user assigns stay."""
+        try:
+            tree = ast.parse(line, "<typed>")
+            used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+            given = {name: make() for name, make in _providers(focus).items() if name in used - self._assigned.keys()}
+            scope = {**given, **self._assigned}
+            last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+            with np.errstate(all="ignore"):
+                exec(compile(tree, "<typed>", "exec"), scope)
+                value = (
+                    eval(compile(ast.Expression(last.value), "<typed>", "eval"), scope)
+                    if isinstance(last, ast.Expr)
+                    else None
+                )
+            self._assigned = {name: new for name, new in scope.items() if name not in given or new is not given[name]}
+            del self._assigned["__builtins__"]
+            return None if value is None else _shown(value)
+        except GpudbgError:
+            raise
+        except (NameError, SyntaxError) as error:
+            word = error.name if isinstance(error, NameError) else line.split()[0]
+            near = suggest(word or "", (*also_known, *self.names(focus)))
+            hint = near if near.startswith("Did") else "Use `help` for the commands and names."
+            problem = (
+                f"`{word}` is no command or name"
+                if isinstance(error, NameError)
+                else f"no command, and not Python: {error.msg}"
+            )
+            raise InputError(problem, hint=hint) from error
+        except (Exception, SystemExit) as error:
+            raise InputError(f"{type(error).__name__}: {error}") from error
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, np.ndarray) and value.ndim:
+        with np.printoptions(linewidth=100, threshold=256, edgeitems=4, suppress=True):
+            return f"{value}\n{value.dtype.name}, shape {value.shape}"
+    return str(value) if isinstance(value, np.generic | np.ndarray) else repr(value)
+
+
+def _providers(focus: Focus | None) -> dict[str, Callable[[], Any]]:
+    """Functions, because widening a large tensor is slow. Later names hide earlier ones."""
+    constants: dict[str, Any] = {}
+    made: dict[str, Callable[[], Any]] = {}
+    if focus:
+        atlas, spot = focus.atlas, focus.spot
+        constants = {**atlas.capture.params, **(atlas.launch.scalars if atlas.launch else {}), "capture": atlas.capture}
+        if spot.block is not None:
+            constants |= dict(zip(("bx", "by", "bz", "it"), (*spot.block, spot.iteration), strict=True))
+        for stage in atlas.stages:
+            if shelf := atlas.shelf(atlas.nearest(Spot(stage, "", spot.block, spot.iteration))):
+                made[stage] = partial(_namespace, shelf.readings)
+        for place in (Spot("launch"), spot):
+            if shelf := atlas.shelf(place):
+                made |= {name: partial(_actual, reading) for name, reading in shelf.readings.items()}
+        if sheet := focus.sheet:
+            reading, finding = sheet.reading, sheet.finding
+            made["actual"] = partial(_actual, reading)
+            made["wrong"] = lambda: (
+                np.zeros(reading.values.shape, bool) if finding.wrong is None else finding.wrong.copy()
+            )
+            if finding.expected is not None:
+                made["expected"] = partial(_numbers, finding.expected, finding.judged)
+    fixed = {
+        name: partial(lambda value: value, value) for name, value in (constants | {"np": np, "tile": tile}).items()
+    }
+    if "tile" in made:
+        # A stage is often called `tile`. One name then serves as both.
+        fixed["tile"] = partial(_Tile, made["tile"])
+    return {**made, **fixed}
+
+
+class _Tile:
+    def __init__(self, stage: Callable[[], Any]) -> None:
+        self._stage = stage
+
+    def __call__(self, array: Array, shape: Any, index: Any) -> Array:
+        return tile(array, shape, index)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stage(), name)
+
+
+def _namespace(readings: Mapping[str, Reading]) -> SimpleNamespace:
+    return SimpleNamespace(**{name: _actual(reading) for name, reading in readings.items()})
+
+
+def _actual(reading: Reading) -> Array:
+    return _numbers(reading.values, reading.valid)
+
+
+def _numbers(values: Array, known: Mask | None) -> Array:
+    """Masked where there is no value, and read-only, so that nothing typed can change the capture."""
+    wide = dtypes.widen(values).view()
+    wide.flags.writeable = False
+    return wide if known is None or known.all() else np.ma.masked_array(wide, ~known)

@@ -1,0 +1,74 @@
+"""The session's recipe: a file's text, and the edits that are not saved yet.
+
+The edits are kept apart from the text, so that they still apply after the file was changed in an editor.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+
+from gpudbg.errors import InputError
+from gpudbg.recipe.load import read_text
+from gpudbg.recipe.schema import Recipe
+from gpudbg.recipe.write import Draft
+
+Edit = Callable[[Draft], None]
+
+
+class Workbook:
+    def __init__(self, path: Path, text: str, *, on_disk: bool, trusted: bool = True) -> None:
+        self.path = path
+        self.on_disk = on_disk
+        self.trusted = trusted
+        """False for the text inside a capture: anyone may have written it, so it is never run."""
+        self.unsaved = False
+        self._text = text
+        self._edits: tuple[Edit, ...] = ()
+
+    @classmethod
+    def of_file(cls, path: Path) -> Workbook:
+        return cls(path, read_text(path), on_disk=True)
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        if not self.trusted:
+            raise InputError(
+                "this needs a recipe, and the one inside a capture is never run",
+                hint="Use `open RECIPE`, or start with `--recipe RECIPE`.",
+            )
+        return self.draft().recipe()
+
+    def draft(self) -> Draft:
+        draft = Draft(self._text, self.path)
+        for edit in self._edits:
+            edit(draft)
+        return draft
+
+    def edited(self, edit: Edit) -> Workbook:
+        """A copy, so that an edit which turns out wrong leaves nothing behind."""
+        return self._copy(self._text, (*self._edits, edit), unsaved=True)
+
+    def reread(self) -> Workbook:
+        text = read_text(self.path) if self.on_disk else self._text
+        return self if text == self._text else self._copy(text, self._edits, unsaved=self.unsaved)
+
+    def save(self, path: Path | None, *, overwrite: bool) -> Workbook:
+        if path is None and not self.on_disk:
+            raise InputError("this recipe has no file yet", hint=f"Use `save {self.path.name}`.")
+        path = path or self.path
+        is_own = self.on_disk and path.resolve() == self.path.resolve()
+        if path.is_file() and not (is_own or overwrite or read_text(path) == self._text):
+            raise InputError(
+                f"{path} exists, and this session did not start from it",
+                hint=f"Choose another name, or replace it with `save {path} overwrite`.",
+            )
+        draft = (self.reread() if self.path.is_file() else self).draft()
+        draft.save(path)
+        return Workbook(path, read_text(path), on_disk=self.trusted, trusted=self.trusted)
+
+    def _copy(self, text: str, edits: tuple[Edit, ...], *, unsaved: bool) -> Workbook:
+        copy = Workbook(self.path, text, on_disk=self.on_disk, trusted=self.trusted)
+        copy._edits, copy.unsaved = edits, unsaved
+        return copy

@@ -1,0 +1,1 @@
+"""A prompt for a session. It also takes commands from a file or a pipe."""

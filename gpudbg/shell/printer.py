@@ -1,0 +1,115 @@
+"""Prints a command's replies, and draws what the TUI would have on screen."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from rich.console import Console
+from rich.segment import Segment, Segments
+from rich.text import Text
+
+from gpudbg.capture.model import Place
+from gpudbg.errors import GpudbgError
+from gpudbg.report import maps
+from gpudbg.report.text import print_verdict
+from gpudbg.session.browser import Focus
+from gpudbg.session.halt import place_in_sight
+from gpudbg.session.registry import Cue, Reply
+from gpudbg.session.session import Session
+from gpudbg.verdict import Verdict
+from gpudbg.view import facts
+from gpudbg.view.listing import listing
+from gpudbg.view.numbers import printable
+from gpudbg.view.palette import STATUS_MARKS
+from gpudbg.view.sheet import open_sheet
+from gpudbg.view.viewport import Viewport
+
+_MAP_LINES = 18
+_WIDEST_MAPS = 120
+_LINES_OF_CONTEXT = 4
+
+
+class Printer:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+    def reply(self, reply: Reply) -> None:
+        if isinstance(reply, Verdict):
+            print_verdict(reply)
+        elif isinstance(reply, str):
+            self._out.print(printable(reply))
+        elif reply is Cue.RERUN:
+            self._out.print("It takes effect at the next `run`.", style="dim")
+        elif reply is Cue.EDIT:
+            if place := place_in_sight(self._session.browser.here(), self._session.halt):
+                self.reply(self._session.open_editor(place.file, place.line) or "`run` rebuilds it.")
+        elif draw := {
+            Cue.MAPS: self._maps,
+            Cue.CELL: self._cell,
+            Cue.SOURCE: self._source,
+            Cue.STATUS: self._status,
+        }.get(reply):
+            draw(self._session.browser.here())
+
+    def failure(self, error: GpudbgError) -> None:
+        self._err.print(Text.assemble(("error: ", "bold red"), printable(str(error))))
+
+    def _maps(self, focus: Focus) -> None:
+        self._heading(focus, focus.spot.name)
+        if focus.sheet is None:
+            return
+        inks = maps.Inks(colour=self._out.color_system is not None and not self._out.no_color)
+        size = (min(self._out.width, _WIDEST_MAPS), _MAP_LINES)
+        port = Viewport(focus.sheet, focus.axes, focus.cursor, size, half_lines=inks.colour)
+        for line in maps.draw(port, inks):
+            fitted = Segment.adjust_line_length(line, port.size[0], pad=False)
+            self._out.print(Segments([*fitted, Segment.line()]))
+        self._out.print(maps.legend(port, inks))
+        self._out.print(port.notes, style="dim")
+
+    def _cell(self, focus: Focus) -> None:
+        index = facts.stored_index(focus.sheet, focus.cursor) if focus.sheet else None
+        self._heading(focus, facts.subscript(focus.spot.name, index or ()))
+        if sheet := focus.sheet:
+            trail = (
+                ("" if number else "trail", str(step))
+                for number, step in enumerate(facts.cell_trail(sheet, focus.cursor))
+            )
+            self._rows([*facts.cell_facts(sheet, focus.cursor), *trail, *facts.sheet_facts(sheet)])
+
+    def _source(self, focus: Focus) -> None:
+        halt = self._session.halt
+        place = place_in_sight(focus, halt)
+        if place is None:
+            return
+        source = listing(focus.atlas, place.file)
+        wanted = source.suspects if place.line in source.suspects and not halt else {place.line}
+        for number in range(
+            max(min(wanted) - _LINES_OF_CONTEXT, 1), min(max(wanted) + _LINES_OF_CONTEXT, len(source.lines)) + 1
+        ):
+            is_halted = halt and halt.place == Place(source.file, number)
+            mark = ("▶", "bold yellow") if is_halted else ("▌", "red") if number in source.suspects else " "
+            stage = source.stages.get(number)
+            tag = f"  ◂ {printable(stage)} {STATUS_MARKS[focus.atlas.stages[stage]]}" if stage else ""
+            self._out.print(Text.assemble((f"{number:>4}", "dim"), mark, source.lines[number - 1], (tag, "bold")))
+
+    def _status(self, focus: Focus) -> None:
+        if halt := self._session.halt:
+            self._out.print(Text.assemble(("stopped ", "bold yellow"), printable(halt.text)))
+        shelf = focus.atlas.shelf(focus.spot)
+        for name in shelf.readings if shelf else ():
+            if sheet := open_sheet(focus.atlas, replace(focus.spot, buffer=name)):
+                patterns = "".join(f": {pattern.message}" for pattern in sheet.finding.patterns[:1])
+                line = f"  {STATUS_MARKS[sheet.finding.status]} {sheet.spot.name}  {facts.tally(sheet)}{patterns}"
+                self._out.print(printable(line), style="red" if sheet.wrong_count else None)
+
+    def _heading(self, focus: Focus, name: str) -> None:
+        notes = (focus.spot.when, facts.tally(focus.sheet) if focus.sheet else "nothing was read here")
+        self._out.print(Text.assemble((printable(name), "bold"), *(f"  {printable(note)}" for note in notes if note)))
+
+    def _rows(self, rows: Iterable[facts.Fact]) -> None:
+        for label, text in rows:
+            self._out.print(Text.assemble((f"  {label:<9}", "dim"), printable(text)))

@@ -1,0 +1,87 @@
+"""Every key, for the bindings, the footer and the help screen. Most only type a command."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from textual.binding import Binding, BindingType
+
+
+@dataclass(frozen=True)
+class Key:
+    shown: str
+    help: str
+    actions: dict[str, str]
+    """By key."""
+    footer: str = ""
+
+
+def _run(line: str) -> str:
+    return f"run_line({line!r})"
+
+
+def _type(start: str) -> str:
+    return f"prompt({start!r})"
+
+
+def _stepping(letter: str, what: str, footer: str = "") -> Key:
+    actions = {letter: _run(f"next {what}"), letter.upper(): _run(f"prev {what}")}
+    return Key(f"{letter} {letter.upper()}", f"next, previous {what}", actions, footer)
+
+
+KEYS = {
+    "Look": [
+        _stepping("n", "mismatch", "mismatch"),
+        _stepping("s", "stage", "stage"),
+        Key("space", "next buffer", {"space": _run("next buffer")}),
+        _stepping("i", "iteration", "iteration"),
+        _stepping("b", "block", "block"),
+        Key("f", "the first bad cell", {"f": _run("first")}),
+        Key("arrows", "move; with shift, by a page", {}),
+        Key("+ -", "zoom, down to numbers and bits", {"plus,equals_sign": "zoom(1)", "minus": "zoom(-1)"}, "zoom"),
+        Key("0 #", "the whole, the numbers", {"0": "zoom(-99)", "number_sign": "numbers"}),
+        Key("o", "stored, logical or bank order", {"o": _run("order")}, "order"),
+        Key("t T", "follow the trail back, return", {"t": _run("back"), "T": _run("forward")}, "trail"),
+        Key(
+            "] [",
+            "next, previous slice",
+            {"right_square_bracket": _run("next slice"), "left_square_bracket": _run("prev slice")},
+        ),
+        Key("x", "slice along other axes", {"x": _run("axes")}),
+        Key("z", "give the maps the whole screen", {"z": "maximise"}),
+        Key("V", "the whole verdict", {"V": _run("verdict")}),
+    ],
+    "Run": [
+        Key("r", "rebuild and run the whole search", {"r": _run("run")}, "run"),
+        Key("c", "go on to the next stage", {"c": _run("continue")}, "continue"),
+        Key("C", "go on to the next iteration", {"C": _run("continue iteration")}),
+        Key(".", "step a line", {"full_stop": _run("step")}),
+        Key("g", "go to a block", {"g": _type("block ")}),
+        Key("ctrl+c", "interrupt", {"ctrl+c": "interrupt"}),
+        Key("E", "edit the source", {"E": _run("edit")}),
+    ],
+    "Set up": [
+        Key("tab", "to the source; enter adds a stage", {}),
+        Key("w", "watch an expression", {"w": _type("watch ")}),
+        Key("e", "change what is expected", {"e": "edit_expect"}),
+        Key("%", "change the tolerance", {"percent_sign": _type("tolerance ")}),
+        Key("ctrl+s", "save the recipe", {"ctrl+s": _run("save")}),
+        Key("X", "export to .npy", {"X": "export"}),
+    ],
+    "And": [
+        Key(":", "type a command, or NumPy", {"colon": _type("")}, "command"),
+        Key("ctrl+p", "the command palette", {}),
+        Key("!", "switch to the shell", {"exclamation_mark": _run("shell")}),
+        Key("?", "this help", {"question_mark,f1": "help"}, "help"),
+        Key("q", "quit", {"q,ctrl+q": _run("quit")}, "quit"),
+    ],
+}
+
+
+def bindings() -> list[BindingType]:
+    every = (key for keys in KEYS.values() for key in keys)
+    return [
+        Binding(name, action, key.help, show=False, priority=name.startswith("ctrl+"))
+        for key in every
+        for name, action in key.actions.items()
+    ]

@@ -25,6 +25,7 @@ import msgspec
 import gpudbg
 from gpudbg.backends import registry
 from gpudbg.backends.base import Build
+from gpudbg.backends.cuda import racecheck
 from gpudbg.files import cache_folder
 from gpudbg.investigate.api import prebuild
 from gpudbg.recipe.load import load_recipe
@@ -127,7 +128,7 @@ def build(case: Case, backend: str, method: str) -> None:
         prebuild(case.plant(), backend=backend, method=method)
 
 
-def sanitize(case: Case) -> dict[str, int | None]:
+def sanitize(case: Case, sanitizer: str) -> dict[str, int | None]:
     program = load_recipe(case.plant()).program
     try:
         binary = registry.load("cuda").build(
@@ -135,7 +136,7 @@ def sanitize(case: Case) -> dict[str, int | None]:
         )
     except gpudbg.GpudbgError:
         return dict.fromkeys(SANITIZERS)
-    return {tool: count_reports(["compute-sanitizer", "--tool", tool, str(binary)]) for tool in SANITIZERS}
+    return {tool: count_reports([sanitizer, "--tool", tool, str(binary)]) for tool in SANITIZERS}
 
 
 def count_reports(command: Sequence[str]) -> int | None:
@@ -194,12 +195,12 @@ def until(deadline: float, chosen: Iterable[Case]) -> Iterator[Case]:
     return itertools.takewhile(lambda _: time.monotonic() < deadline, chosen)
 
 
-def add_sanitizers(results: Sequence[Score], deadline: float) -> None:
+def add_sanitizers(results: Sequence[Score], sanitizer: str, deadline: float) -> None:
     """Runs after the debuggers, which need the GPU to themselves."""
 
     def run(result: Score) -> Score:
         if time.monotonic() < deadline:
-            result.sanitizers = sanitize(result.case)
+            result.sanitizers = sanitize(result.case, sanitizer)
         return result
 
     print_header("Case", *SANITIZERS)
@@ -243,8 +244,8 @@ def main(
         results.append(score(case, backend, method))
         print_row(row(results[-1]))
         save()
-    if sanitizer and backend == "cuda" and shutil.which("compute-sanitizer"):
-        add_sanitizers(results, start + budget)
+    if sanitizer and backend == "cuda" and (installed := racecheck.sanitizer()):
+        add_sanitizers(results, installed, start + budget)
         save()
 
     print_header("Measure", f"{backend}, method {method}")

@@ -12,7 +12,7 @@ from gpudbg.dtypes import Array
 from gpudbg.geometry import Dim3, volume
 
 MAX_CELLS = 1 << 34
-"""In all readings together. Readings can share one array, so the file's size does not bound the work of showing them."""
+"""In all readings together. Readings can share an array, so the file's size does not bound the work they make."""
 MAX_THREADS = 1 << 16
 MAX_LOGICAL_CELLS = 1 << 28
 

@@ -80,7 +80,7 @@ def _visit(capture: Capture, stage: str, block: Block | None, iteration: int | N
 
 def _masked(values: Any, shown: Any) -> Masked:
     # NumPy has no default fill value for bfloat16 and its kin.
-    fill = np.zeros((), values.dtype) if values.dtype.kind == "V" else None
+    fill = np.zeros(1, values.dtype)[0] if values.dtype.kind == "V" else None
     return np.ma.MaskedArray(values, False if shown is None else ~shown, fill_value=fill)
 
 

@@ -30,12 +30,12 @@ def remarks(reading: Reading, judged: Mask | None) -> tuple[str, ...]:
             return ()
         found = values[odd]
         unwritten, nans = np.count_nonzero(poisoned(found)), np.count_nonzero(np.isnan(found))
-    counts = {
-        "bytes of all ones, as memory that nothing wrote does": unwritten,
-        "NaN": nans - unwritten,
-        "infinity": found.size - nans,
-    }
-    return tuple(f"holds {what} in {count:,} of {values.size:,} cells" for what, count in counts.items() if count)
+    counts = {"unwritten (all bytes 0xFF)": unwritten, "NaN": nans - unwritten, "infinite": found.size - nans}
+    return tuple(
+        f"{count:,} of its {values.size:,} values {'is' if count == 1 else 'are'} {what}."
+        for what, count in counts.items()
+        if count
+    )
 
 
 def constant(reading: Reading) -> str | None:

@@ -46,7 +46,7 @@ def absent_threads(event: Event) -> int:
 def coverage(launch: Launch | None, watched: list[Run], events: list[Event]) -> Coverage:
     if launch is None:
         return Coverage()
-    visits = {(event.stage, event.block, event.iteration): event for event in events if event.visit}
+    visits = {event.key: event for event in events if event.visit}
     seen = {event.block for event in visits.values() if event.block}
     # A run that was cut short vouches only for the blocks that it got to.
     planned = {block for run in watched if run.at_exit or not (run.cut_short or run.fault) for block in run.blocks}

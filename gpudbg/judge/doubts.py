@@ -2,27 +2,97 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 
-from gpudbg.capture.model import Capture, Finding, Run
+from gpudbg.capture.model import Finding, Reading, Run
 from gpudbg.dtypes import is_integer
-from gpudbg.judge import contents
+from gpudbg.judge import contents, explain, reruns
+from gpudbg.judge.case import Case
 from gpudbg.judge.coverage import absent_threads
-from gpudbg.judge.sequence import Event, exit_of
-from gpudbg.verdict import Coverage, StageResult
+from gpudbg.judge.sequence import Event, exit_of, findings_by_buffer
+from gpudbg.verdict import StageResult
 
 
-def findings_by_buffer(events: list[Event]) -> dict[tuple[str, str], list[tuple[Event, Finding]]]:
-    found: dict[tuple[str, str], list[tuple[Event, Finding]]] = defaultdict(list)
-    for event in events:
-        for name, reading in event.readings.items():
-            if reading.finding is not None:
-                found[event.stage, name].append((event, reading.finding))
-    return found
+def reasons(case: Case, stages: tuple[StageResult, ...]) -> tuple[str, ...]:
+    """Empty when the verdict may be `clean`."""
+    if case.launched is None:
+        return tuple(limits(case)) or ("The kernel's launch was not seen. Check `kernel` and `launch`.",)
+    found = [*_watching(case), *limits(case)]
+    ended = all(run.at_exit or not run.at_launch for run in case.runs)
+    if not ended and not any(run.cut_short or run.fault for run in case.runs):
+        found.append("The kernel's end was not seen, so its output was not read. Run it with a longer --timeout.")
+    found += [*_stages(case, stages[1:-1]), *_readings(case.events)]
+    # Where the check broke off, that is why nothing is right, whatever the recipe expects.
+    if all(run.at_exit or not run.at_launch for run in case.plain):
+        found += [*_expectations(case.events, stages), *_back_end(case)]
+    statuses = {stage.status for stage in stages}
+    # The rule itself, for a finding that lacks its doubt.
+    if not found and (not _findings(case.events, "right") or statuses & {"wrong", "missing", "rounding", "unreached"}):
+        found.append("Not all that was expected could be judged. Check the recipe again.")
+    return tuple(dict.fromkeys(found))
 
 
-def about_readings(events: list[Event]) -> Iterator[str]:
+def limits(case: Case) -> Iterator[str]:
+    """What weakens any verdict."""
+    yield from case.capture.doubts
+    for run in case.runs:
+        yield from run.doubts
+        if run.cut_short:
+            yield run.cut_short
+        if run.fault and case.broke_down(run):
+            other = "taps" if run.method == "breakpoints" else "breakpoints"
+            yield f"The kernel failed only while it was watched: {run.fault.message.rstrip('.')}. Try --method {other}."
+    if case.launched is not None:
+        yield from _constant_inputs(case.launched, case.events)
+
+
+def changed(difference: reruns.Difference) -> str:
+    return f"Watching by {difference.run.method} changed the output: {difference} differ from the unwatched run's."
+
+
+def has_unexplained_absence(event: Event) -> bool:
+    """A thread that skips a stage may have skipped its work, and only a right output shows otherwise."""
+    return bool(absent_threads(event)) and exit_of(event.run).status != "right"
+
+
+def _findings(events: list[Event], status: str | None = None) -> list[Finding]:
+    found = (reading.finding for event in events for reading in event.readings.values())
+    return [finding for finding in found if finding and status in (None, finding.status)]
+
+
+def _is_expected(reading: Reading) -> bool:
+    return reading.finding is not None and reading.finding.expected is not None
+
+
+def _watching(case: Case) -> Iterator[str]:
+    if case.cured:
+        bad = next(event for event in map(exit_of, case.failing) if event.status == "wrong")
+        first = explain.first_bad(case.capture, bad)
+        tried_taps = any(run.method == "taps" for run in case.watched)
+        advice = "Look for a missing barrier with --repeat 5." if tried_taps else "Try --method taps."
+        yield (
+            f"The {'optimised' if bad.run.optimised else 'unwatched'} build's output is wrong ({first.wrong:,} of "
+            f"{first.total:,} values of `{first.buffer}`), but watching cured it: the bug vanished, so the stages "
+            f"prove nothing. A race or undefined behaviour does this. {advice}"
+        )
+    elif case.changed_by_watching:
+        yield f"{changed(case.changed_by_watching)} So the stages say little. Give the output an `expect`."
+
+
+def _stages(case: Case, stages: tuple[StageResult, ...]) -> Iterator[str]:
+    for stage in stages:
+        if stage.status == "unreached":
+            option = "--block or --iteration" if case.coverage.iterations else "--block"
+            yield (
+                f"No thread that was watched came to `{stage.name}`: it was not reached. "
+                f"Move its anchor to code that runs, or choose another {option}."
+            )
+    looked_at = {name for run in case.watched for name in run.stages}
+    if skipped := [f"`{stage.name}`" for stage in stages if not stage.visits and stage.name not in looked_at]:
+        yield f"No run watched {', '.join(skipped)}. Check the recipe again, to the end."
+
+
+def _readings(events: list[Event]) -> Iterator[str]:
     for (stage, name), cases in findings_by_buffer(events).items():
         findings = [finding for _, finding in cases]
         for doubt in next((finding.doubts for finding in findings if finding.doubts), ()):
@@ -30,44 +100,24 @@ def about_readings(events: list[Event]) -> Iterator[str]:
         # A tile beyond the edge is all zeros by right, so one visit that zeros would fail is enough.
         passed = [finding for finding in findings if finding.status == "right"]
         if passed and all(finding.zeros_would_pass for finding in passed):
-            yield (
-                f"`{name}` at `{stage}` would pass if it held only zeros ({passed[0].tolerance}). "
-                "Tighten `atol`, or use inputs that give larger values (--inputs random)."
-            )
+            is_exact = passed[0].tolerance == "exact"
+            why = "that is all that was expected of it here" if is_exact else f"the tolerance is {passed[0].tolerance}"
+            advice = "Choose another --block or --iteration" if is_exact and stage != "exit" else "Tighten `atol`"
+            yield f"`{name}` at `{stage}` would pass if it held only zeros: {why}. {advice}, or use --inputs random."
         if all(finding.status == "unexamined" for finding in findings):
-            yield f"`when` and `where` leave nothing of `{name}` to judge at `{stage}`. Loosen them, or choose another --block."
-
-
-def about_stages(stages: tuple[StageResult, ...], covered: Coverage, watched: list[Run]) -> Iterator[str]:
-    looked_at = {name for run in watched for name in run.stages}
-    for stage in stages[1:-1]:
-        if stage.status == "unreached":
-            option = "--block or --iteration" if covered.iterations else "--block"
-            yield (
-                f"No thread that was watched came to `{stage.name}` ({covered.summary}). "
-                f"Move its anchor to code that runs, or choose another {option}."
-            )
-    if skipped := [f"`{stage.name}`" for stage in stages[1:-1] if not stage.visits and stage.name not in looked_at]:
-        yield f"No run watched {', '.join(skipped)}. Check the recipe again, to the end."
-
-
-def about_absent_threads(events: list[Event]) -> dict[str, str]:
-    """By stage. A thread that skips a stage may have skipped its work, and only a right output shows otherwise."""
-    return {
-        event.stage: (
-            f"Some threads never came to `{event.stage}`, and no right output shows that they had nothing to do. "
+            yield f"`when` and `where` leave nothing of `{name}` to judge at `{stage}`. Loosen them."
+    for stage in dict.fromkeys(event.stage for event in events if has_unexplained_absence(event)):
+        yield (
+            f"Some threads never came to `{stage}`, and no right output shows that they had nothing to do. "
             "Say which threads count with `when` or `where`, or give the output an `expect`."
         )
-        for event in events
-        if absent_threads(event) and exit_of(event.run).status != "right"
-    }
 
 
-def about_expectations(events: list[Event]) -> Iterator[str]:
-    findings = [reading.finding for event in events for reading in event.readings.values() if reading.finding]
-    if any(finding.expected is not None or finding.doubts for finding in findings):
+def _expectations(events: list[Event], stages: tuple[StageResult, ...]) -> Iterator[str]:
+    unjudged = any(stage.status in ("unreached", "unexamined") for stage in stages[1:-1])
+    if unjudged or any(finding.expected is not None or finding.doubts for finding in _findings(events)):
         return
-    if any(finding.status == "copied" for finding in findings):
+    if _findings(events, "copied"):
         yield (
             "`from` shows that values were copied, but a regular and wrong map passes too. "
             "Give the output an `expect`, or compare with a good run (--against)."
@@ -76,51 +126,39 @@ def about_expectations(events: list[Event]) -> Iterator[str]:
         yield "Nothing was expected, so nothing was checked. Add an `expect`, or compare with a good run (--against)."
 
 
-def about_constant_inputs(run: Run, events: list[Event]) -> Iterator[str]:
+def _constant_inputs(run: Run, events: list[Event]) -> Iterator[str]:
     """All-equal values hide every mistake of place."""
-    findings = [reading.finding for event in events for reading in event.readings.values() if reading.finding]
-    used = {name for finding in findings for name in (*finding.uses, finding.source)}
-    declared = {
-        name for name, reading in run.at_launch.items() if reading.finding and reading.finding.expected is not None
-    }
-    tensors = {
-        name: reading for name, reading in run.at_launch.items() if name not in declared and reading.values.size > 1
-    }
-    outputs = {
-        name for name, reading in run.at_exit.items() if reading.finding and reading.finding.expected is not None
-    }
+    tensors = {name: one for name, one in run.at_launch.items() if one.values.size > 1 and not _is_expected(one)}
+    used = {name for finding in _findings(events) for name in (*finding.uses, finding.source) if name in tensors}
+    outputs = {name for name, reading in run.at_exit.items() if _is_expected(reading)}
     outputs |= {name for name in tensors if not contents.is_unchanged(tensors[name], run.at_exit.get(name))}
     # An output that is also read, such as an accumulator, counts only when the kernel has no other input.
-    inputs = (used & tensors.keys()) - outputs or used & tensors.keys() or tensors.keys() - outputs
-    constant = {name: value for name in sorted(inputs) if (value := contents.constant(tensors[name])) is not None}
-    if len(constant) < len(inputs):
-        constant = {name: value for name, value in constant.items() if not is_integer(tensors[name].values.dtype)}
-    if constant:
-        listed = ", ".join(f"`{name}` is all {value}" for name, value in constant.items())
-        can_fill = not any(is_integer(tensors[name].values.dtype) for name in constant)
-        advice = (
-            "Run it with --inputs random."
-            if can_fill
-            else "Give the program inputs that vary: --inputs spares integers."
-        )
-        yield f"Constant inputs ({listed}) hide any value that is in the wrong place. {advice}"
+    names = used - outputs or used or (tensors.keys() - outputs if run.at_exit else set())
+    inputs = {name: reading for name, reading in tensors.items() if name in names}
+    constant = {name: value for name, reading in inputs.items() if (value := contents.constant(reading)) is not None}
+    floats = {name: value for name, value in constant.items() if not is_integer(inputs[name].values.dtype)}
+    # Equal lengths or flags beside data that varies are usual, and --inputs would not change them.
+    if named := floats or (constant if len(constant) == len(inputs) else {}):
+        listed = ", ".join(f"`{name}` is all {value}" for name, value in named.items())
+        advice = "Run it with --inputs random." if floats else "Make the program vary them: --inputs spares integers."
+        yield f"The inputs are constant ({listed}), which hides any value in the wrong place. {advice}"
 
 
-def about_the_back_end(capture: Capture, plain: list[Run]) -> Iterator[str]:
-    if not capture.on_gpu:
-        if capture.backend_was_automatic:
+def _back_end(case: Case) -> Iterator[str]:
+    if case.cured:
+        return
+    if not case.capture.on_gpu:
+        if case.capture.backend_was_automatic:
             yield (
-                "It passed on the CPU back end, which was chosen only because no GPU can be used here. "
+                "Nothing was wrong on the CPU back end, which was chosen only because no GPU can be used here. "
                 "Run it on a GPU, or pass --backend cpu to accept the CPU."
             )
         return
-    exits = [exit_of(run) for run in plain if run.optimised and run.at_exit]
-    if not exits and any(run.at_exit for run in plain):
+    exits = [exit_of(run) for run in case.plain if run.optimised and run.at_exit]
+    if not exits and any(run.at_exit for run in case.plain):
         yield "Only a debug build was run, and that can cure a bug. Check the optimised build too."
-    elif not exits:
-        yield (
-            "No output was read from the optimised build with nothing watched, and watching can cure a bug. "
-            "List the output under [tensors], with an `expect`."
-        )
     elif all(event.status in ("seen", "unexamined") for event in exits):
-        yield "Watching can cure a bug, so `clean` needs a right output from the optimised build. Give the output an `expect`."
+        yield (
+            "Watching can cure a bug, so `clean` needs a right output from the optimised build with nothing watched. "
+            "Give the output an `expect` under [tensors]."
+        )

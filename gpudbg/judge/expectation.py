@@ -154,7 +154,7 @@ class Moment:
         return np.not_equal(self._stored(parts, placement, "where", buffer), 0)
 
     def _varies(self, text: str) -> bool:
-        return any(np.ndim(self.scope.variables.get(name)) == 2 for name in syntax.names(text))
+        return any(np.ndim(self.scope.variables.get(name, 0)) == 2 for name in syntax.names(text))
 
     def _per_group(self, text: str, placement: Placement | None, key: str, buffer: Buffer) -> list[tuple[slice, Value]]:
         """The threads that share a logical tile, with that tile. Groups that did not come are left out."""

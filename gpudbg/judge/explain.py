@@ -70,8 +70,8 @@ def _example(event: Event, name: str, finding: Finding, cell: tuple[int, ...], w
     got = contents.number(reading.values[cell])
     if finding.expected is None:
         return f"{where}: got {got}"
-    wanted = contents.number(finding.expected[cell])
-    return f"{where}: got {got}{_rightful_place(event, reading, finding, cell)}, expected {wanted}{_from(event, finding, cell)}"
+    got += _rightful_place(event, reading, finding, cell)
+    return f"{where}: got {got}, expected {contents.number(finding.expected[cell])}{_from(event, finding, cell)}"
 
 
 def _element(name: str, cell: tuple[int, ...]) -> str:

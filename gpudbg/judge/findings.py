@@ -99,9 +99,8 @@ def _by_expression(subject: _Subject, text: str, expectation: Expectation, again
     terms = None if is_opaque and value.terms < USUAL_TERMS else max(value.terms, 1)
 
     def magnitude() -> Array | None:
-        if not 0 < value.array.size * value.terms <= _MOST_OPERATIONS_FOR_MAGNITUDE or not syntax.is_linear_in_sums(
-            text
-        ):
+        is_quick = 0 < value.array.size * value.terms <= _MOST_OPERATIONS_FOR_MAGNITUDE
+        if is_opaque or not is_quick or not syntax.is_linear_in_sums(text):
             return None
         with model.memo.sums.giving("sizes"):
             sizes = again()

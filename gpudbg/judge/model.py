@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import sys
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -179,7 +180,9 @@ class Model:
                 raise unread
         watcher = self.memo.sums
         watcher.clear()
-        with np.errstate(all="ignore"):
+        # Standard output is for results, and a model's author may have left a `print` in.
+        printing = sys.stderr if syntax.free_names(text) & self.memo.definitions.keys() else sys.stdout
+        with np.errstate(all="ignore"), contextlib.redirect_stdout(printing):
             try:
                 result = eval(sums.instrumented(f"({text}\n)", "<recipe>", "eval"), {**found, sums.NAME: watcher})
             except Exception:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -58,16 +59,18 @@ class _Patch:
     """Every wrong cell has a place in the tensor, and cells that share a place agree."""
 
 
-def _patch(reading: Reading) -> _Patch | None:
+def _patch(reading: Reading, threads: slice) -> _Patch | None:
+    """From the cells of these threads, or from all of one array a block."""
     finding = reading.finding
     if finding is None or finding.wrong is None or finding.source is None or finding.source_index is None:
         return None
-    placed = finding.wrong & (finding.source_index >= 0)
-    index, values = finding.source_index[placed], reading.values[placed]
-    sharing = np.isin(finding.source_index, index)
-    pairs = set(zip(finding.source_index[sharing].tolist(), dtypes.bits(reading.values[sharing]).tolist(), strict=True))
-    is_whole = len(index) == np.count_nonzero(finding.wrong) and len(pairs) == len(np.unique(index))
-    return _Patch(finding.source, index, values, is_whole)
+    own: Any = threads if reading.space == "thread" else ...
+    wrong, index, values = finding.wrong[own], finding.source_index[own], reading.values[own]
+    placed = wrong & (index >= 0)
+    sharing = np.isin(index, index[placed])
+    pairs = set(zip(index[sharing].tolist(), dtypes.bits(values[sharing]).tolist(), strict=True))
+    is_whole = np.array_equal(placed, wrong) and len(pairs) == len(np.unique(index[placed]))
+    return _Patch(finding.source, index[placed], values[placed], is_whole)
 
 
 def mark(model: Model, stages: dict[str, Stage], visits: list[Visit]) -> None:
@@ -90,18 +93,27 @@ def wrong_buffers(visit: Visit) -> list[str]:
 
 
 def _origin(moment: Moment, buffer: Buffer, earlier: list[Reading]) -> Origin | None:
+    # Iterations that were not watched may have had errors of their own.
+    sees_all = (moment.model.run.iterations or (0, 0))[0] == 0
     if not earlier:
-        return "born"
+        return "born" if sees_all else None
     if buffer.expect is None:
         return None
-    patches = [_patch(reading) for reading in earlier]
+    if _is_explained(moment, buffer, earlier, slice(None)):
+        return "inherited"
+    if all((patch := _patch(reading, slice(None))) and patch.is_whole for reading in earlier):
+        return "born" if sees_all else None
+    # Warps that hold the same element can disagree about it, and each then goes on with its own value.
+    size = moment.model.launch.wave_size
+    warps = (slice(first, first + size) for first in range(0, len(moment.visit.arrived), size))
+    is_private = moment.visit.buffers[buffer.name].space == "thread"
+    return "inherited" if is_private and all(_is_explained(moment, buffer, earlier, warp) for warp in warps) else None
+
+
+def _is_explained(moment: Moment, buffer: Buffer, earlier: list[Reading], threads: slice) -> bool:
     with contextlib.ExitStack() as stack, contextlib.suppress(InputError, Unread):
-        for patch in filter(None, patches):
+        for patch in filter(None, (_patch(reading, threads) for reading in earlier)):
             stack.enter_context(moment.model.patched(patch.tensor, patch.index, patch.values))
-        if judge_buffer(moment, buffer).finding.status == "right":
-            return "inherited"
-        # A sum may hold iterations that were not watched, and so errors that are not among the patches.
-        sees_all = moment.model.run.iterations is None or moment.model.run.iterations[0] == 0
-        if sees_all and all(patch and patch.is_whole for patch in patches):
-            return "born"
-    return None
+        finding = judge_buffer(moment, buffer).finding
+        return finding.wrong is None or (threads != slice(None) and not finding.wrong[threads].any())
+    return False

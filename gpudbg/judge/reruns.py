@@ -12,6 +12,7 @@ import numpy as np
 from gpudbg import dtypes
 from gpudbg.capture.model import Reading, Run
 from gpudbg.dtypes import Array, Mask
+from gpudbg.geometry import show
 from gpudbg.judge.contents import poisoned
 from gpudbg.judge.sequence import Event, exit_of, same_inputs
 from gpudbg.verdict import Pattern
@@ -125,7 +126,7 @@ def unwritten(event: Event, name: str, poisons: list[Run]) -> Pattern | None:
             kept = _never_written(name, event.run, poison)
         for visit in poison.visits:
             twin = visit.buffers.get(name)
-            if twin and (visit.stage, visit.block, visit.iteration) == (event.stage, event.block, event.iteration):
+            if twin and (visit.stage, visit.block, visit.iteration) == event.key:
                 kept = poisoned(twin.values) & (True if twin.valid is None else twin.valid)
         if kept is None or kept.shape != finding.wrong.shape:
             continue
@@ -151,9 +152,29 @@ def poison_remarks(run: Run, poison: Run, *, steady: bool) -> Iterator[str]:
             continue
         kept = _never_written(name, run, poison) & (True if finding.judged is None else finding.judged)
         if cells := np.count_nonzero(kept):
-            yield f"Nothing writes {cells:,} of the {kept.size:,} values of `{name}`: they kept a poison put there first."
+            yield f"Nothing writes {cells:,} of the {kept.size:,} values of `{name}`: poison put there stayed."
         if steady and (cells := np.count_nonzero(differing(reading, poison.at_exit[name]) & ~kept)):
             yield (
                 f"{cells:,} values of `{name}` change when outputs and shared memory are poisoned first, so the kernel "
                 "reads memory that it did not set. If the program clears a tensor beforehand, say so with `at_launch`."
             )
+
+
+def unset_shared(poison: Run, events: list[Event]) -> Iterator[str]:
+    """Of shared buffers that are only seen, where a GPU's leftovers look like any other values."""
+    quiet = {
+        (event.stage, name)
+        for event in events
+        for name, reading in event.readings.items()
+        if reading.space == "shared" and reading.finding and reading.finding.status == "seen"
+    }
+    for visit in poison.visits:
+        for name, reading in visit.buffers.items():
+            if (visit.stage, name) not in quiet or reading.valid is not None:
+                continue
+            if cells := np.count_nonzero(poisoned(reading.values)):
+                quiet.remove((visit.stage, name))
+                yield (
+                    f"`{name}` at `{visit.stage}`: nothing had written {cells:,} of its {reading.values.size:,} cells "
+                    f"in block {show(visit.block)}, iteration {visit.iteration}: poison put there stayed."
+                )

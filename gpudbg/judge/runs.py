@@ -42,7 +42,8 @@ def preflight(recipe: Recipe, arguments: set[str] | None = None) -> None:
 
 def _expressions(recipe: Recipe) -> Iterator[tuple[str, str, str, Stage | None]]:
     owners: list[tuple[Checked | Stage, Stage | None]] = [(tensor, None) for tensor in recipe.tensors]
-    owners += [(owner, stage) for stage in recipe.stages for owner in (stage, *stage.buffers)]
+    for each in recipe.stages:
+        owners += [(each, each), *((buffer, each) for buffer in each.buffers)]
     for owner, stage in owners:
         for key in ("expect", "at_launch", "where", "terms", "when", "visits"):
             if (text := getattr(owner, key, None)) is not None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from gpudbg.capture.model import Count, Reading, Run, Visit
+from gpudbg.capture.model import Count, Finding, Reading, Run, Visit
 from gpudbg.geometry import Dim3, launch_order
 from gpudbg.verdict import Status, worst
 
@@ -30,12 +30,27 @@ class Event:
             return "wrong"
         return worst(map(status_of, self.readings.values())) if self.readings or not self.visit else "seen"
 
+    @property
+    def key(self) -> tuple[str, Dim3 | None, int | None]:
+        """Equal for the same visit in different runs."""
+        return (self.stage, self.block, self.iteration)
+
     def having(self, status: Status) -> list[str]:
         return [name for name, reading in self.readings.items() if status_of(reading) == status]
 
 
 def status_of(reading: Reading) -> Status:
     return reading.finding.status if reading.finding else "seen"
+
+
+def findings_by_buffer(events: list[Event]) -> dict[tuple[str, str], list[tuple[Event, Finding]]]:
+    """By stage and name."""
+    found: dict[tuple[str, str], list[tuple[Event, Finding]]] = defaultdict(list)
+    for event in events:
+        for name, reading in event.readings.items():
+            if reading.finding is not None:
+                found[event.stage, name].append((event, reading.finding))
+    return found
 
 
 def launch_of(run: Run) -> Event:

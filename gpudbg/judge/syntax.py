@@ -74,7 +74,7 @@ def is_builtin(node: ast.AST, name: str, shadowed: frozenset[str]) -> bool:
 def copied_from(text: str, tensors: frozenset[str], shadowed: frozenset[str]) -> frozenset[str] | None:
     """The tensors whose elements the expression only moves about, or None if it may compute with them.
 
-    Zero is a copy of nothing. Any other constant alone is not one: it may stand for a sum, such as a softmax row's.
+    Zero is a copy of nothing. Another constant is no copy: it may stand for a sum, such as a softmax row's.
     """
     root = parse(text)
     found = _Copies(tensors, shadowed).sources(root)
@@ -84,7 +84,7 @@ def copied_from(text: str, tensors: frozenset[str], shadowed: frozenset[str]) ->
 
 @lru_cache(maxsize=1024)
 def is_linear_in_sums(text: str) -> bool:
-    """Whether the rounding of its sums reaches the result unamplified: they are only scaled, added, moved or clamped."""
+    """Whether its sums are only scaled, added, moved or clamped, so that nothing amplifies their rounding."""
     return _is_linear(parse(text))
 
 

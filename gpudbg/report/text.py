@@ -133,7 +133,7 @@ def _rows(verdict: Verdict) -> Iterator[tuple[str, str]]:
         yield "covered", verdict.coverage.summary
     yield from (("missing", line) for line in verdict.coverage.missing)
     if verdict.backend:
-        device = f" ({verdict.device})" if verdict.device else ""
+        device = f" ({verdict.device})" if verdict.device and verdict.device.lower() != verdict.backend else ""
         method = "no stage watched" if verdict.method in (None, "none") else f"by {verdict.method}"
         yield "ran on", f"{verdict.backend}{device}, {method}"
     yield from (("note", remark) for remark in verdict.remarks)
@@ -158,7 +158,8 @@ def _look_at(verdict: Verdict, bad: FirstBad) -> str | None:
     if bad.stage == "launch":
         return "the host code before the launch: the kernel had not begun"
     good = verdict.last_good
-    if bad.file is None or bad.line is None:
+    # The last good visit is not the one just before the exit when later iterations were not watched.
+    if bad.file is None or bad.line is None or (bad.stage == "exit" and verdict.coverage.iterations):
         return None
     if good is None or good.file is None or good.line is None:
         entry = next((stage for stage in verdict.stages if stage.name == "launch"), None)
@@ -171,10 +172,8 @@ def _look_at(verdict: Verdict, bad: FirstBad) -> str | None:
 
 
 def _later(verdict: Verdict, bad: FirstBad) -> str:
-    words = {"inherited": "only carry on the earlier error", "born": "add an error of their own"}
     parts = []
-    for origin, verb in words.items():
+    for origin, words in (("inherited", "the error is only inherited at"), ("born", "more error is born at")):
         if names := [stage.name for stage in verdict.stages if stage.origin == origin and stage.name != bad.stage]:
-            singular = verb.replace("carry", "carries").replace("add", "adds").replace("their", "its")
-            parts.append(f"{', '.join(names)} {verb if len(names) > 1 else singular}")
+            parts.append(f"{words} {', '.join(names)}")
     return "; ".join(parts)

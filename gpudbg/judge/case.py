@@ -1,0 +1,122 @@
+"""Weighs a capture's runs against each other: which of them count, and what went wrong first."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from gpudbg.capture.model import Capture, Run
+from gpudbg.geometry import Dim3
+from gpudbg.judge import reruns, sequence
+from gpudbg.judge.coverage import coverage
+from gpudbg.judge.sequence import Event, exit_of, launch_of, same_inputs
+
+
+class Case:
+    def __init__(self, capture: Capture) -> None:
+        self.capture = capture
+        self.plain = self.runs_for("output", "repeat")
+        """The runs with nothing watched."""
+        self.failing = [run for run in self.plain if run.fault or exit_of(run).status == "wrong"]
+        self.watched = self._telling(self.runs_for("stages"))
+        self.runs = [*self.plain, *self.watched]
+        self.launched = next((run for run in self.runs if run.launch), None)
+        names = [name for name in capture.places if name not in ("launch", "exit")]
+        self.sequences = sequence.sequences(self.watched, names)
+        self.pipeline = sequence.pipeline(self.sequences, names)
+        visits = _without_reread([event for events in self.sequences for event in events])
+        self.events = [*map(launch_of, self.runs), *visits, *map(exit_of, self.runs)]
+        self.coverage = coverage(self.launched.launch if self.launched else None, self.watched, self.events)
+        self.bad, self._before_bad = self._first_wrong()
+
+    def runs_for(self, *purposes: str) -> list[Run]:
+        return [run for run in self.capture.runs if run.purpose in purposes]
+
+    def twins(self, run: Run) -> list[Run]:
+        """The runs that differ from this one only in not being watched."""
+        return [other for other in self.plain if other.reverse == run.reverse and same_inputs(other, run)]
+
+    def missed_the_bug(self, run: Run) -> bool:
+        """Whether this watched run ended well, though the kernel fails with nothing watched."""
+        return bool(self.failing) and run.fault is None and exit_of(run).status in ("right", "rounding")
+
+    def broke_down(self, run: Run) -> bool:
+        """Whether its fault comes of being watched: stops make a kernel slow, and a debug build makes it large."""
+        ends_well = bool(self.plain) and not any(other.fault for other in self.plain)
+        return ends_well and run.fault is not None and run.fault.kind != "exception"
+
+    def _telling(self, runs: list[Run]) -> list[Run]:
+        """Leaves out a run that missed the bug or broke down, where another did better."""
+        sound = [run for run in runs if not self.missed_the_bug(run) and not self.broke_down(run)]
+        found = any(map(_has_wrong_visit, sound))
+
+        def is_replaced(run: Run) -> bool:
+            if self.broke_down(run):
+                return any(other.method != run.method for other in sound)
+            return self.missed_the_bug(run) and bool(sound) and (found or not _has_wrong_visit(run))
+
+        return [run for run in runs if not is_replaced(run)]
+
+    @cached_property
+    def faulted(self) -> Run | None:
+        """The first run whose fault has a line, or else the first with a fault."""
+        runs = [run for run in self.runs if run.fault and not self.broke_down(run)]
+        return min(runs, key=lambda run: run.fault is None or run.fault.line is None, default=None)
+
+    @cached_property
+    def varied(self) -> reruns.Difference | None:
+        return next(filter(None, (reruns.difference(self.plain[0], run) for run in self.plain)), None)
+
+    @cached_property
+    def changed_by_watching(self) -> reruns.Difference | None:
+        pairs = ((twin, run) for run in self.runs_for("stages") for twin in self.twins(run)[:1])
+        return None if self.varied else next(filter(None, (reruns.difference(*pair) for pair in pairs)), None)
+
+    @cached_property
+    def cured(self) -> bool:
+        """The output is wrong whenever nothing is watched, and right whenever something is."""
+        ended = [run for run in self.watched if run.at_exit]
+        twins = [twin for run in ended for twin in self.twins(run)]
+        always_wrong = bool(twins) and all(exit_of(twin).status == "wrong" for twin in twins)
+        return always_wrong and all(map(self.missed_the_bug, ended))
+
+    def _first_wrong(self) -> tuple[Event | None, list[Event]]:
+        """With the events before it, as far as they come from runs that show the bug."""
+        for launch in map(launch_of, self.runs):
+            if launch.status == "wrong":
+                return launch, []
+        for events, at in sequence.earliest_first(self.sequences):
+            if events[at].status == "wrong":
+                before = [launch_of(events[at].run), *events[:at]]
+                return events[at], [event for event in before if not self.missed_the_bug(event.run)]
+        bad = next((event for event in map(exit_of, self.runs) if event.status == "wrong"), None)
+        if bad is None or self.cured:
+            return None, []
+        alike = [run for run in self.watched if exit_of(run).status == "wrong" and same_inputs(run, bad.run)]
+        return bad, [launch_of(bad.run), *self._sequence(alike, None)]
+
+    def _sequence(self, runs: list[Run], block: Dim3 | None) -> list[Event]:
+        """What these runs saw of that block, or of the lowest."""
+        chosen = set(map(id, runs))
+        candidates = (events for events in self.sequences if block in (None, events[0].block))
+        return next(filter(None, ([event for event in events if id(event.run) in chosen] for events in candidates)), [])
+
+    @property
+    def good(self) -> Event | None:
+        """The last right event before the first wrong one, or before the fault."""
+        before = self._before_bad
+        if self.bad is None and self.faulted is not None and self.faulted.fault is not None:
+            faulty = [run for run in self.watched if run.fault]
+            before = [launch_of(self.faulted), *self._sequence(faulty, self.faulted.fault.block)]
+        return next((event for event in reversed(before) if event.status == "right"), None)
+
+
+def _has_wrong_visit(run: Run) -> bool:
+    readings = (reading for visit in run.visits for reading in visit.buffers.values())
+    miscounted = any(count.actual != count.expected for count in run.counts)
+    return miscounted or any(sequence.status_of(reading) == "wrong" for reading in readings)
+
+
+def _without_reread(events: list[Event]) -> list[Event]:
+    """Leaves out a visit with missing values that another run read whole."""
+    whole = {event.key for event in events if event.visit and event.status != "missing"}
+    return [event for event in events if event.status != "missing" or event.key not in whole]

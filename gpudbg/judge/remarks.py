@@ -1,0 +1,72 @@
+"""What a verdict's reader should know besides. A remark never changes the verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gpudbg.geometry import show, volume
+from gpudbg.judge import contents, doubts, explain, provenance, reruns
+from gpudbg.judge.case import Case
+from gpudbg.judge.sequence import Event, exit_of, findings_by_buffer, same_inputs
+
+
+def remarks(case: Case) -> tuple[str, ...]:
+    found = []
+    if case.bad is not None:
+        found += _on_the_bug(case, case.bad)
+    if case.faulted is not None and case.plain and not any(run.fault for run in case.plain):
+        found.append("It faults only while it is watched. Undefined behaviour can hide in an optimised build.")
+    if case.bad or case.faulted:
+        found += doubts.limits(case)
+    found += [*_on_the_runs(case), *_on_the_readings(case), *case.capture.remarks]
+    if not case.capture.on_gpu:
+        found.append("This ran on the CPU back end, which proves nothing about a GPU.")
+    return tuple(dict.fromkeys(found))
+
+
+def _on_the_bug(case: Case, bad: Event) -> Iterator[str]:
+    if bad.stage != "exit" and {exit_of(run).status for run in case.runs if run.at_exit} == {"right"}:
+        key = "`at_launch`" if bad.stage == "launch" else "`visits`" if bad.miscount else "`expect`"
+        is_race = any(pattern.kind == "race" for pattern in explain.patterns(bad))
+        culprit = f"{key} or the stage's place" if is_race else key
+        yield f"The output is right, so the {culprit} may be at fault, rather than the kernel."
+    if case.changed_by_watching:
+        yield doubts.changed(case.changed_by_watching)
+    if any(map(case.missed_the_bug, case.watched)):
+        yield "The output was right in the run that was watched, so the stages that were right there prove nothing."
+    elif bad.stage == "exit" and case.watched:
+        covered = case.coverage
+        if covered.iterations or (covered.grid and len(covered.blocks) < volume(covered.grid)):
+            yield "What was watched is right, so the error may begin in a block or an iteration that was not."
+        if suspect := provenance.suspect(case.capture):
+            yield suspect
+    if case.varied is None and (steady := reruns.steadiness(case.plain)):
+        yield steady
+
+
+def _on_the_runs(case: Case) -> Iterator[str]:
+    if case.varied is not None and case.bad is None and not case.cured:
+        yield f"The output varies between runs on the same inputs: {case.varied} changed."
+    if case.launched and any(run.at_launch and not same_inputs(run, case.launched) for run in case.runs):
+        yield "The program's inputs differ from run to run, so each run was judged on its own, and none compared."
+    for poison in case.runs_for("poison"):
+        if twin := next((run for run in case.plain if run.reverse == poison.reverse), None):
+            yield from reruns.poison_remarks(twin, poison, steady=case.varied is None)
+        yield from reruns.unset_shared(poison, case.events)
+
+
+def _on_the_readings(case: Case) -> Iterator[str]:
+    """Of each buffer, the first visit that has anything to remark on."""
+    for (stage, name), cases in findings_by_buffer(case.events).items():
+        for event, finding in [one for one in cases if one[1].remarks][:1]:
+            is_general = event.block is None or all(other.remarks == finding.remarks for _, other in cases)
+            where = (
+                "" if is_general or not event.block else f" (block {show(event.block)}, iteration {event.iteration})"
+            )
+            yield from (f"`{name}` at `{stage}`{where}: {remark}" for remark in finding.remarks)
+    for run in case.plain[:1]:
+        for name in exit_of(run).having("right"):
+            finding, before = run.at_exit[name].finding, run.at_launch.get(name)
+            is_computed = finding is not None and name not in finding.uses and not finding.zeros_would_pass
+            if before and is_computed and contents.is_unchanged(before, run.at_exit[name]):
+                yield f"`{name}` was right already at launch, so a kernel that never wrote it would pass too."

@@ -56,3 +56,21 @@ def numbers(values: Array) -> Array:
     if values.dtype.char in "fdFD":
         return values
     return values.astype(np.float32 if values.dtype.itemsize <= 2 else np.float64)
+
+
+def low_rank(matrix: Array) -> int | None:
+    """The rank of a matrix that is a few outer products and a little noise."""
+    if min(matrix.shape) < 8:
+        return None
+    sizes = np.linalg.svd(matrix, compute_uv=False)[: min(matrix.shape) * 3 // 4 + 1]
+    sizes = np.maximum(sizes, sizes[0] * 1e-12)
+    gaps = np.flatnonzero(sizes[:-1] > 4 * sizes[1:])
+    return int(gaps[-1]) + 1 if gaps.size else None
+
+
+def centred(matrix: Array) -> Array:
+    """Less the means of its rows and columns, where those are long enough to have one."""
+    for axis in (0, 1):
+        if matrix.shape[axis] >= 8:
+            matrix = matrix - matrix.mean(axis=axis, keepdims=True)
+    return matrix

@@ -11,7 +11,8 @@ import numpy as np
 from gpudbg import dtypes
 from gpudbg.dtypes import Array, Mask
 from gpudbg.judge import rounding, scale
-from gpudbg.judge.cells import Index, as_matrix, numbers, pieces
+from gpudbg.judge.cells import as_matrix
+from gpudbg.judge.pair import Pair, fitted
 from gpudbg.judge.rounding import Cause, Noise
 from gpudbg.judge.tolerance import EXACT, FLOAT32, Bound, Precision, Tolerance, derive, parse_precision, precision_of
 
@@ -61,8 +62,8 @@ def compare(
     """
     if actual.size == 0:
         return Comparison()
-    mask = None if judged is None else _fitted(judged, actual.shape)
-    pair = _Pair(as_matrix(actual), _fitted(expected, actual.shape), mask, actual.shape)
+    mask = None if judged is None else fitted(judged, actual.shape)
+    pair = Pair(as_matrix(actual), fitted(expected, actual.shape), mask, actual.shape)
     stored = precision_of(actual.dtype)
     with np.errstate(all="ignore"):
         if tolerance.exact:
@@ -72,89 +73,25 @@ def compare(
             return Comparison(bound, pair.outside(bound), zeros_would_pass=pair.zeros_pass(bound))
         if stored is None or (exact_by_default and tolerance.exact is None and tolerance.precision is None):
             wrong = pair.outside(EXACT)
-            return pair.as_conversion(wrong, EXACT) or Comparison(wrong=wrong)
+            return _as_conversion(pair, wrong, EXACT) or Comparison(wrong=wrong)
         if pair.identical():
             return Comparison()
         stored = min(stored, precision_of(expected.dtype) or stored, key=lambda precision: precision.bits)
         return _by_arithmetic(pair, stored, tolerance.precision, tolerance.terms or terms, magnitude)
 
 
-def agree(actual: Array, expected: Array, bound: Bound, at: Index) -> Mask:
-    """Cell by cell. The two zeros are equal, and a NaN or an infinity is right where the same is expected."""
-    if bound.is_exact and dtypes.is_integer(actual.dtype) and dtypes.is_integer(expected.dtype):
-        same: Mask = dtypes.widen(actual) == dtypes.widen(expected)
-        return same
-    got, wanted = numbers(actual), numbers(expected)
-    if bound.is_exact:
-        same = got == wanted
-        if actual.dtype != expected.dtype and dtypes.is_float(actual.dtype) and wanted.dtype.kind != "c":
-            same |= (got == numbers(wanted.astype(actual.dtype))) & np.isfinite(got)
-    else:
-        error = np.abs(got - wanted)
-        same = (error <= bound.allowance(wanted, at)) & (error < np.inf)
-    if not same.all() and not np.isfinite(wanted).all():
-        same |= (got == wanted) | (np.isnan(got) & np.isnan(wanted))
-    return same
-
-
-def _fitted(values: Array, shape: tuple[int, ...]) -> Array:
-    return as_matrix(values if values.shape == shape else np.broadcast_to(values, shape))
-
-
-@dataclass(frozen=True)
-class _Pair:
-    """The arrays as matrices."""
-
-    actual: Array
-    expected: Array
-    judged: Mask | None
-    shape: tuple[int, ...]
-
-    def identical(self) -> bool:
-        return all(self._same_bits(piece) for piece in pieces(self.actual.shape))
-
-    def _same_bits(self, piece: Index) -> bool:
-        got, wanted = self.actual[piece], self.expected[piece]
-        if got.dtype == wanted.dtype and got.dtype.itemsize <= 8:
-            return bool((dtypes.bits(got) == dtypes.bits(wanted)).all())
-        return dtypes.is_float(got.dtype) and bool((numbers(got) == numbers(wanted)).all())
-
-    def outside(self, bound: Bound) -> Mask | None:
-        wrong = None
-        for piece in pieces(self.actual.shape):
-            if self._same_bits(piece):
-                continue
-            bad = ~agree(self.actual[piece], self.expected[piece], bound, piece)
-            if self.judged is not None:
-                bad &= self.judged[piece]
-            if bad.any():
-                wrong = np.zeros(self.actual.shape, bool) if wrong is None else wrong
-                wrong[piece] = bad
-        return None if wrong is None else wrong.reshape(self.shape)
-
-    def zeros_pass(self, bound: Bound) -> bool:
-        """Whether the bound lets zeros stand for values that are not zero."""
-        something = False
-        for piece in pieces(self.actual.shape):
-            wanted = numbers(self.expected[piece])
-            counted = (wanted != 0) if self.judged is None else (wanted != 0) & self.judged[piece]
-            if (counted & ~agree(np.zeros_like(wanted), wanted, bound, piece)).any():
-                return False
-            something = something or bool(counted.any())
-        return something
-
-    def as_conversion(self, wrong: Mask | None, bound: Bound) -> Comparison | None:
-        if wrong is None or not (dtypes.is_float(self.actual.dtype) and self.expected.dtype.kind != "c"):
-            return None
-        through = rounding.conversion(self.actual, self.expected, as_matrix(wrong))
-        if through is None:
-            return None
-        message = f'the values are the expected ones rounded to {through.name}: if that is meant, set precision = "{through.name}"'
-        return Comparison(bound, rounding=message, excused=wrong)
+def _as_conversion(pair: Pair, wrong: Mask | None, bound: Bound) -> Comparison | None:
+    if wrong is None or not dtypes.is_float(pair.actual.dtype) or pair.expected.dtype.kind == "c":
+        return None
+    through = rounding.conversion(pair.actual, pair.expected, as_matrix(wrong))
+    if through is None:
+        return None
+    message = f"the values are the expected ones rounded to {through.name}"
+    return Comparison(bound, rounding=f'{message}: if that is meant, set precision = "{through.name}"', excused=wrong)
 
 
 def _by_arithmetic(
-    pair: _Pair,
+    pair: Pair,
     stored: Precision,
     precision: str | None,
     terms: int | None,
@@ -168,7 +105,7 @@ def _by_arithmetic(
     if wrong is not None and magnitude is not None and (total := magnitude()) is not None:
         # The length of a vector of random terms, from the sum of their sizes.
         least = np.nan_to_num(np.abs(total) * (1.6 / math.sqrt(terms or 1)), posinf=0)
-        size = replace(size, least=_fitted(np.asarray(least), pair.shape))
+        size = replace(size, least=fitted(np.asarray(least), pair.shape))
         bound = replace(bound, scale=size)
         wrong = pair.outside(bound)
     if wrong is None and min(arithmetic.bits, stored.bits) >= FLOAT32.bits:
@@ -176,17 +113,20 @@ def _by_arithmetic(
     noise = rounding.measure(pair.actual, pair.expected, pair.judged, size)
     if wrong is None:
         return _passed(pair, bound, noise, arithmetic, stored)
-    if converted := pair.as_conversion(wrong, bound):
+    if converted := _as_conversion(pair, wrong, bound):
         return converted
     if noise is None:
         return Comparison(bound, wrong)
     cause = rounding.cause(noise, arithmetic, terms)
     if cause is None:
         return _beyond_noise(pair, bound, noise) or Comparison(bound, wrong)
+    coarse_sums = cause.terms is not None and cause.precision.bits < FLOAT32.bits
+    if coarse_sums and rounding.has_structure(pair.actual, pair.expected, size):
+        return Comparison(bound, wrong)
     wide = _widened(bound, noise.level * (4 if noise.is_few else 1), cause)
     if (outliers := pair.outside(wide)) is not None:
         return Comparison(wide, outliers)
-    if precision and cause.terms and cause.precision == arithmetic and arithmetic.bits < FLOAT32.bits:
+    if precision and coarse_sums and cause.precision == arithmetic:
         return _passed_as_sums(pair, wide, noise, wrong, arithmetic)
     return Comparison(bound, rounding=_advice(noise, cause, terms), excused=wrong)
 
@@ -200,7 +140,7 @@ def _widened(bound: Bound, level: float, cause: Cause | None) -> Bound:
     return Bound(atol, bound.rtol + extra, bound.stol + extra, bound.scale, reason)
 
 
-def _beyond_noise(pair: _Pair, bound: Bound, noise: Noise) -> Comparison | None:
+def _beyond_noise(pair: Pair, bound: Bound, noise: Noise) -> Comparison | None:
     """Where a mistake lies on top of a lower precision's rounding, the cells with the mistake."""
     if not (bound.stol / 8 < noise.quartile < 0.002 and noise.level > 4 * _WIDEST_ERROR * noise.quartile):
         return None
@@ -209,7 +149,7 @@ def _beyond_noise(pair: _Pair, bound: Bound, noise: Noise) -> Comparison | None:
     return None if wrong is None else Comparison(wide, wrong)
 
 
-def _passed(pair: _Pair, bound: Bound, noise: Noise | None, arithmetic: Precision, stored: Precision) -> Comparison:
+def _passed(pair: Pair, bound: Bound, noise: Noise | None, arithmetic: Precision, stored: Precision) -> Comparison:
     """Each cell is within a coarse bound. Together they can still show an error that is smaller than it."""
     result = Comparison(bound, zeros_would_pass=pair.zeros_pass(bound))
     if noise is None or not noise.leans:
@@ -228,7 +168,7 @@ def _passed(pair: _Pair, bound: Bound, noise: Noise | None, arithmetic: Precisio
     return replace(result, rounding=message, excused=pair.outside(EXACT))
 
 
-def _passed_as_sums(pair: _Pair, bound: Bound, noise: Noise, excused: Mask, precision: Precision) -> Comparison:
+def _passed_as_sums(pair: Pair, bound: Bound, noise: Noise, excused: Mask, precision: Precision) -> Comparison:
     if noise.level < _DROPPED_STEP_NOISE and not (noise.leans and abs(noise.bias) >= _DROPPED_STEP_BIAS):
         return Comparison(bound, zeros_would_pass=pair.zeros_pass(bound))
     message = (
@@ -246,4 +186,5 @@ def _advice(noise: Noise, cause: Cause, terms: int | None) -> str:
         what, keys = f"{name} sums" + ("" if terms else f" of some {cause.terms:,} terms"), f'precision = "{name}"'
     else:
         what, keys = name, f'precision = "{name}"'
-    return f"the errors, about {noise.level:.1g} of each value, are the size of the rounding of {what}: if that is meant, set {keys}"
+    size = f"the errors, about {noise.level:.1g} of each value, are the size of the rounding of {what}"
+    return f"{size}: if that is meant, set {keys}"

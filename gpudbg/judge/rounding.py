@@ -82,6 +82,8 @@ def measure(actual: Array, expected: Array, judged: Mask | None, scale: Scale) -
 
 def cause(noise: Noise, declared: Precision, terms: int | None) -> Cause | None:
     """The finest arithmetic, no finer than the declared one, that gives such errors."""
+    if noise.level <= declared.unit:
+        return None
     if declared.bits >= FLOAT32.bits:
         if declared.bits > FLOAT32.bits and _products_fit(noise, FLOAT32, most=FLOAT32.error(terms)):
             return Cause(FLOAT32)
@@ -95,6 +97,13 @@ def cause(noise: Noise, declared: Precision, terms: int | None) -> Cause | None:
             needed = 2 ** math.ceil(2 * math.log2(max(4 * noise.level / precision.unit, 2)))
             return Cause(precision, terms or min(needed, LONGEST_SUM))
     return None
+
+
+def has_structure(actual: Array, expected: Array, scale: Scale) -> bool:
+    """Whether the errors have a low rank, as lost terms of a matrix product do, and the rounding of sums never does."""
+    corner = (slice(0, 96), slice(0, 96))
+    errors = (dtypes.widen(actual[corner]) - dtypes.widen(expected[corner])) / scale.at(corner)
+    return bool(np.isfinite(errors).all()) and (cells.low_rank(cells.centred(errors)) or 0) >= 4
 
 
 def lean(noise: Noise, stored: Precision) -> float:

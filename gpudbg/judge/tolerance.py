@@ -93,6 +93,10 @@ class Bound:
     def is_exact(self) -> bool:
         return not (self.atol or self.rtol or self.stol)
 
+    @property
+    def typical_atol(self) -> float:
+        return self.atol + (self.stol * self.scale.typical if self.scale else 0.0)
+
     def allowance(self, expected: Array, at: Index) -> Array:
         allowed: Array = np.abs(expected)
         allowed *= self.rtol
@@ -106,7 +110,7 @@ class Bound:
             return "exact"
         if self.scale is None:
             return f"within {self.atol:.3g} + {self.rtol:.3g} × |expected|"
-        return f"within about {self.atol + self.stol * self.scale.typical:.2g} + {self.rtol:.2g} × |expected| ({self.reason})"
+        return f"within about {self.typical_atol:.2g} + {self.rtol:.2g} × |expected| ({self.reason})"
 
 
 EXACT = Bound()

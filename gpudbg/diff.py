@@ -1,0 +1,227 @@
+"""The comparison and the patterns alone, on arrays from anywhere."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from gpudbg import dtypes
+from gpudbg.capture.model import Capture, Finding, Reading, Run
+from gpudbg.dtypes import Array
+from gpudbg.errors import InputError
+from gpudbg.judge import whereabouts
+from gpudbg.judge.cells import as_matrix, numbers, pieces
+from gpudbg.judge.compare import compare
+from gpudbg.judge.patterns import Evidence, diagnose
+from gpudbg.judge.patterns.case import show
+from gpudbg.judge.tolerance import Tolerance, parse_precision
+from gpudbg.verdict import Coverage, FirstBad, Verdict
+
+_MOVED = ("transposed", "shifted", "wrong-stride", "swizzled", "stale")
+
+
+def assert_close(
+    actual: Any,
+    expected: Any,
+    *,
+    atol: float | None = None,
+    rtol: float | None = None,
+    exact: bool | None = None,
+    precision: str | None = None,
+    terms: int | None = None,
+) -> None:
+    """Raise AssertionError, saying what kind of mistake it is, unless `actual` is right.
+
+    Takes NumPy, PyTorch and CuPy arrays, on any device. The keywords are a recipe's tolerance keys.
+
+    >>> assert_close(kernel(a, b), a @ b)
+    AssertionError: corrupt: 4,032 of 4,096 wrong, off the diagonal
+      pattern     transposed: actual is transposed: rows and columns have changed places
+    """
+    __tracebackhide__ = True
+    got, wanted = _to_numpy(actual), _to_numpy(expected)
+    if wanted.ndim == 0:
+        wanted = np.broadcast_to(wanted, got.shape)
+    if mismatch := _shape_mismatch(got, wanted):
+        raise AssertionError(str(mismatch))
+    if got.size == 0:
+        return
+    verdict = diff(got, wanted, Tolerance(exact, atol, rtol, precision, terms)).verdict
+    if verdict is not None and verdict.verdict != "clean":
+        raise AssertionError("\n".join(_explanation(verdict)))
+
+
+def diff(
+    actual: Array | Mapping[str, Array],
+    expected: Array | Mapping[str, Array],
+    tolerance: Tolerance | None = None,
+    title: str = "actual against expected",
+) -> Capture:
+    """A judged capture, with the arrays as tensors at `exit`. Several arrays are paired by their names."""
+    tolerance = _checked(tolerance or Tolerance())
+    got, wanted = (arrays if isinstance(arrays, Mapping) else {"actual": arrays} for arrays in (actual, expected))
+    for name, values in got.items():
+        place = name if len(got) > 1 else None
+        if mismatch := _shape_mismatch(values, wanted[name], place):
+            raise mismatch
+        if values.size == 0:
+            raise InputError(
+                f"the arrays are empty, of shape {values.shape}", place=place, hint="Check what wrote them."
+            )
+    findings = {
+        name: _judge(name, values, wanted[name], tolerance, {other: wanted[other] for other in got if other != name})
+        for name, values in got.items()
+    }
+    readings = {name: Reading(values, "global", finding=findings[name]) for name, values in got.items()}
+    run = Run("output", "none", optimised=True, at_exit=readings)
+    return Capture(title, backend="", on_gpu=False, runs=[run], verdict=_conclude(title, got, findings))
+
+
+def _checked(tolerance: Tolerance) -> Tolerance:
+    for name, value in (("atol", tolerance.atol), ("rtol", tolerance.rtol)):
+        if value is not None and not 0 <= value < math.inf:
+            raise InputError(f"{name} is {value}", hint="Give a finite number, 0 or more.")
+    if tolerance.terms is not None and not 1 <= tolerance.terms < 2**63:
+        raise InputError(f"terms is {tolerance.terms}", hint="Give the length of the longest sum, 1 or more.")
+    if tolerance.precision is not None:
+        parse_precision(tolerance.precision)
+    ways = (tolerance.exact, (tolerance.atol, tolerance.rtol) != (None, None), tolerance.precision or tolerance.terms)
+    if sum(map(bool, ways)) > 1:
+        raise InputError(
+            "the tolerance is given in two ways", hint="Give exact; or atol and rtol; or precision and terms."
+        )
+    return tolerance
+
+
+def _shape_mismatch(actual: Array, expected: Array, place: str | None = None) -> InputError | None:
+    if actual.shape == expected.shape:
+        return None
+    hint = "Check that they are the same tensor, from the same sizes."
+    if actual.size == expected.size:
+        turned = actual.shape == expected.shape[::-1]
+        hint = (
+            "One may be the other's transpose." if turned else "They have as many values: reshape one, or give --shape."
+        )
+    return InputError(
+        f"the shapes differ: actual is {actual.shape}, expected is {expected.shape}", place=place, hint=hint
+    )
+
+
+def _judge(name: str, actual: Array, expected: Array, tolerance: Tolerance, others: Mapping[str, Array]) -> Finding:
+    result = compare(actual, expected, tolerance)
+    finding = Finding("right", expected, tolerance=result.bound, zeros_would_pass=result.zeros_would_pass)
+    suspect = result.excused if result.wrong is None else result.wrong
+    if suspect is not None:
+        patterns = tuple(diagnose(Evidence(actual, expected, suspect, result.limit, name, tensors=others)))
+        # Values that are nearly alike can be misplaced by no more than a rounding's worth.
+        if result.wrong is not None or patterns[0].kind in _MOVED:
+            finding.status, finding.wrong, finding.patterns = "wrong", suspect, patterns
+            return finding
+    if result.rounding:
+        finding.status, finding.doubts = "rounding", (f"{result.rounding[0].upper()}{result.rounding[1:]}.",)
+    elif result.zeros_would_pass:
+        finding.doubts = (f"An array of zeros would also be {result.bound}. Give a smaller atol or rtol.",)
+    elif (odd := _count_non_finite(expected)) == expected.size:
+        finding.doubts = ("Every value is NaN or infinite, in both arrays. Check the reference.",)
+    elif odd:
+        finding.remarks = (f"Both arrays are NaN or infinite in {whereabouts.plural(odd, 'cell')}.",)
+    return finding
+
+
+def _count_non_finite(values: Array) -> int:
+    matrix = as_matrix(values)
+    return values.size - sum(
+        int(np.count_nonzero(np.isfinite(numbers(matrix[piece])))) for piece in pieces(matrix.shape)
+    )
+
+
+def _conclude(title: str, arrays: Mapping[str, Array], findings: Mapping[str, Finding]) -> Verdict:
+    def named(name: str, text: str) -> str:
+        return f"`{name}`: {text}" if len(arrays) > 1 else text
+
+    bad = [_first_bad(name, arrays[name], found) for name, found in findings.items() if found.wrong is not None]
+    reasons = tuple(named(name, doubt) for name, found in findings.items() for doubt in found.doubts)
+    remarks = [
+        named(
+            later.buffer, f"{later.wrong:,} of {later.total:,} wrong, {later.where}; {pattern.kind}: {pattern.message}"
+        )
+        for later in bad[1:]
+        for pattern in findings[later.buffer].patterns[:1]
+    ]
+    remarks += [named(name, remark) for name, found in findings.items() for remark in found.remarks]
+    summary = "; ".join(
+        named(name, f"{' x '.join(map(str, values.shape)) or 1} {values.dtype.name}")
+        + (f", {findings[name].tolerance}" if findings[name].status == "right" else "")
+        for name, values in arrays.items()
+    )
+    return Verdict(
+        "corrupt" if bad else "inconclusive" if reasons else "clean",
+        kernel=title,
+        coverage=Coverage(summary=summary),
+        first_bad=bad[0] if bad else None,
+        patterns=findings[bad[0].buffer].patterns if bad else (),
+        reasons=() if bad else reasons,
+        remarks=(*remarks, *(reasons if bad else ())),
+    )
+
+
+def _first_bad(name: str, actual: Array, finding: Finding) -> FirstBad:
+    wrong, expected = finding.wrong, finding.expected
+    assert wrong is not None and expected is not None
+    cell = np.unravel_index(int(wrong.argmax()), wrong.shape)
+    got, wanted = show(actual[cell]), show(expected[cell])
+    if got == wanted:
+        got, wanted = (repr(dtypes.widen(np.asarray(values[cell])).item()) for values in (actual, expected))
+    return FirstBad(
+        stage="exit",
+        buffer=name,
+        block=None,
+        iteration=None,
+        file=None,
+        line=None,
+        wrong=int(np.count_nonzero(wrong)),
+        total=wrong.size,
+        where=whereabouts.describe(wrong, "global"),
+        example=f"{name}[{','.join(map(str, cell))}]: got {got}, expected {wanted}",
+        tolerance=finding.tolerance,
+    )
+
+
+def _explanation(verdict: Verdict) -> Iterator[str]:
+    bad = verdict.first_bad
+    if bad is None:
+        yield f"inconclusive: {' '.join(verdict.reasons)}"
+        return
+    yield f"corrupt: {bad.wrong:,} of {bad.total:,} wrong, {bad.where}"
+    for rank, pattern in enumerate(verdict.patterns):
+        yield f"  {'also' if rank else 'pattern':12}{pattern.kind}: {pattern.message}"
+    yield f"  example     {bad.example}"
+    yield f"  tolerance   {bad.tolerance}"
+
+
+def _to_numpy(array: Any) -> Array:
+    """By what the object can do, so that neither PyTorch nor CuPy is imported."""
+    if hasattr(array, "detach") and hasattr(array, "resolve_conj"):
+        values = _from_torch(array.detach().cpu().resolve_conj().resolve_neg())
+    elif hasattr(array, "__cuda_array_interface__") and hasattr(array, "get"):
+        values = array.get()
+    elif np.ma.is_masked(array):
+        raise InputError("an array has masked cells, which were not read", hint="Compare the cells that were read.")
+    else:
+        values = np.asarray(array)
+    if values.dtype.name not in dtypes.NAMES:
+        raise InputError(
+            f"cannot compare {type(array).__name__} of dtype {values.dtype}", hint="Give arrays of numbers."
+        )
+    return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder())
+
+
+def _from_torch(tensor: Any) -> Array:
+    tensor = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
+    dtype = dtypes.parse(str(tensor.dtype))
+    # NumPy has no bfloat16 or float8 of its own. float32 holds every value of both.
+    values: Array = tensor.numpy() if dtype.type.__module__ == "numpy" else tensor.float().numpy().astype(dtype)
+    return values

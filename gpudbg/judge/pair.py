@@ -1,0 +1,77 @@
+"""Two arrays, held against each other within a bound."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpudbg import dtypes
+from gpudbg.dtypes import Array, Mask
+from gpudbg.judge.cells import Index, as_matrix, numbers, pieces
+from gpudbg.judge.tolerance import Bound
+
+
+def agree(actual: Array, expected: Array, bound: Bound, at: Index) -> Mask:
+    """Cell by cell. The two zeros are equal, and a NaN or an infinity is right where the same is expected."""
+    if bound.is_exact and dtypes.is_integer(actual.dtype) and dtypes.is_integer(expected.dtype):
+        same: Mask = dtypes.widen(actual) == dtypes.widen(expected)
+        return same
+    got, wanted = numbers(actual), numbers(expected)
+    if bound.is_exact:
+        same = got == wanted
+        if actual.dtype != expected.dtype and dtypes.is_float(actual.dtype) and wanted.dtype.kind != "c":
+            same |= (got == numbers(wanted.astype(actual.dtype))) & np.isfinite(got)
+    else:
+        error = np.abs(got - wanted)
+        same = (error <= bound.allowance(wanted, at)) & (error < np.inf)
+    if not same.all() and not np.isfinite(wanted).all():
+        same |= (got == wanted) | (np.isnan(got) & np.isnan(wanted))
+    return same
+
+
+def fitted(values: Array, shape: tuple[int, ...]) -> Array:
+    return as_matrix(values if values.shape == shape else np.broadcast_to(values, shape))
+
+
+@dataclass(frozen=True)
+class Pair:
+    """The arrays as matrices."""
+
+    actual: Array
+    expected: Array
+    judged: Mask | None
+    shape: tuple[int, ...]
+
+    def identical(self) -> bool:
+        return all(self._same_bits(piece) for piece in pieces(self.actual.shape))
+
+    def _same_bits(self, piece: Index) -> bool:
+        got, wanted = self.actual[piece], self.expected[piece]
+        if got.dtype == wanted.dtype and got.dtype.itemsize <= 8:
+            return bool((dtypes.bits(got) == dtypes.bits(wanted)).all())
+        return dtypes.is_float(got.dtype) and bool((numbers(got) == numbers(wanted)).all())
+
+    def outside(self, bound: Bound) -> Mask | None:
+        wrong = None
+        for piece in pieces(self.actual.shape):
+            if self._same_bits(piece):
+                continue
+            bad = ~agree(self.actual[piece], self.expected[piece], bound, piece)
+            if self.judged is not None:
+                bad &= self.judged[piece]
+            if bad.any():
+                wrong = np.zeros(self.actual.shape, bool) if wrong is None else wrong
+                wrong[piece] = bad
+        return None if wrong is None else wrong.reshape(self.shape)
+
+    def zeros_pass(self, bound: Bound) -> bool:
+        """Whether the bound lets zeros stand for values that are not zero."""
+        something = False
+        for piece in pieces(self.actual.shape):
+            wanted = numbers(self.expected[piece])
+            counted = (wanted != 0) if self.judged is None else (wanted != 0) & self.judged[piece]
+            if (counted & ~agree(np.zeros_like(wanted), wanted, bound, piece)).any():
+                return False
+            something = something or bool(counted.any())
+        return something

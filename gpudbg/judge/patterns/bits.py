@@ -1,0 +1,117 @@
+"""The right bits taken for another type, or the right values put through a type that cannot hold them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpudbg import dtypes
+from gpudbg.dtypes import Array, DType, Mask
+from gpudbg.judge.cells import PIECE, as_matrix, numbers
+from gpudbg.judge.patterns.case import Case, Cells
+from gpudbg.judge.patterns.frames import Frame
+from gpudbg.judge.tolerance import EXACT, Bound, precision_of
+from gpudbg.verdict import Pattern
+
+_TYPES = [
+    dtypes.parse(name)
+    for name in ("f16", "bf16", "f32", "f64", "i32", "i64", "i16", "i8", "u8", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz")
+]
+_CONFUSED = [
+    (dtypes.parse(one), dtypes.parse(other))
+    for pair in ("f16 bf16", "f16 f32", "bf16 f32", "f32 f64", "f32 i32", "f16 i16", "f16 u16", "bf16 u16", "e4m3 e5m2")
+    for one, other in (pair.split(), pair.split()[::-1])
+]
+_NARROW_INTEGERS = [dtypes.parse(name) for name in ("i8", "u8", "i16", "u16", "i32", "u32")]
+
+
+def wrong_dtype(case: Case) -> Iterator[Pattern]:
+    if case.count < 4 or "c" in (case.actual.dtype.kind, case.expected.dtype.kind):
+        return
+    if message := _read_as_declared(case) or _read_on_the_way(case) or _narrowed(case):
+        yield Pattern("wrong-dtype", message)
+
+
+def _read_as_declared(case: Case) -> str | None:
+    """The buffer's own bytes, taken as another type, are right."""
+    own = case.actual.dtype
+    if case.count * 4 < case.actual.size or dtypes.bit_width(own) < 8:
+        return None
+    raw = np.ascontiguousarray(case.actual).reshape(-1).view(np.uint8)
+    for written in _TYPES:
+        if written != own and _is_right(case, raw[: raw.size - raw.size % written.itemsize].view(written)):
+            return f"these are {written.name} bits read as {own.name}"
+    swapped = np.dtype(f"u{own.itemsize}").newbyteorder()
+    if own.itemsize > 1 and case.holds(
+        lambda cells: dtypes.bits(cells.of(case.expected).astype(own)).astype(swapped).view(own), EXACT
+    ):
+        return "the bytes of each value are in the opposite order"
+    return None
+
+
+def _is_right(case: Case, values: Array) -> bool:
+    """Whether the values are the expected ones, as far as both go."""
+    size, limit, width = min(values.size, case.expected.size), case.evidence.limit, case.expected.shape[1]
+    precision = precision_of(values.dtype)
+    judged = case.evidence.judged
+    starts = [0, *range(min(64, size), size, PIECE)]
+    telling = 0
+    for start, stop in zip(starts, [*starts[1:], size], strict=True):
+        rows, skip = slice(start // width, -(-stop // width)), start % width
+        got, wanted = numbers(values[start:stop]), numbers(case.expected[rows].reshape(-1)[skip : skip + stop - start])
+        allowed = limit.typical_atol + limit.rtol * abs(wanted)
+        allowed += 2 * precision.unit * abs(wanted) + precision.smallest if precision else 0
+        fits = (abs(got - wanted) <= allowed) | (got == wanted)
+        counted = True if judged is None else case.matrix(judged)[rows].reshape(-1)[skip : skip + stop - start]
+        if (counted & ~fits).any():
+            return False
+        telling += np.count_nonzero(
+            counted & (abs(wanted) > 2 * allowed) & case.wrong[rows].reshape(-1)[skip : skip + stop - start]
+        )
+    return telling >= 4
+
+
+def _read_on_the_way(case: Case) -> str | None:
+    """An input was read through a pointer of the wrong type, and the values then converted properly."""
+    source = case.evidence.source
+    values, home = (case.expected, None) if source is None else (as_matrix(source.values), case.matrix(source.index))
+    frame = Frame("", values, values.shape, home)
+    offsets = frame.offset(*frame.place(case.sample))
+    limit = Bound(rtol=2 * case.unit, atol=own.smallest if (own := precision_of(case.actual.dtype)) else 0.0)
+    if np.unique(case.got[np.isfinite(case.got)]).size < 2 and source is None:
+        return None
+    for written, read in _CONFUSED:
+
+        def predict(cells: Cells, written: DType = written, read: DType = read) -> tuple[Array, Mask]:
+            misread, known = _misread(frame.flat, frame.offset(*frame.place(cells)), written, read)
+            return misread.astype(case.actual.dtype), known
+
+        known = (offsets >= 0) & (offsets * read.itemsize < values.size * written.itemsize)
+        if np.count_nonzero(case.got[known]) >= 4 and case.holds(predict, limit):
+            return f"{f'{source.name} holds' if source else 'these are'} {written.name} bits read as {read.name}"
+    return None
+
+
+def _misread(values: Array, offsets: Array, written: DType, read: DType) -> tuple[Array, Mask]:
+    """What a pointer to `read` finds at those offsets of an array of `written`."""
+    if read.itemsize >= written.itemsize:
+        ratio = read.itemsize // written.itemsize
+        parts = values.take(offsets[..., None] * ratio + np.arange(ratio), mode="clip")
+        return parts.astype(written).view(read)[..., 0], (offsets >= 0) & ((offsets + 1) * ratio <= values.size)
+    whole, part = np.divmod(offsets, written.itemsize // read.itemsize)
+    parts = values.take(whole[..., None], mode="clip").astype(written).view(read)
+    return np.take_along_axis(parts, part[..., None], axis=-1)[..., 0], offsets >= 0
+
+
+def _narrowed(case: Case) -> str | None:
+    if case.constant is not None or not (case.got == np.rint(case.got)).all():
+        return None
+    if case.holds(lambda cells: np.trunc(numbers(cells.of(case.expected))), EXACT):
+        return "the values have lost their fractions, as in a conversion to an integer or an integer division"
+    for narrow in _NARROW_INTEGERS:
+        if case.holds(
+            lambda cells, narrow=narrow: dtypes.widen(cells.of(case.expected)).astype(np.int64).astype(narrow), EXACT
+        ):  # type: ignore[misc]
+            return f"the values have wrapped round, as in {narrow.name}"
+    return None

@@ -1,0 +1,67 @@
+"""Wrong cells that hold data which is right at another time, or for another buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpudbg.dtypes import Array
+from gpudbg.judge.cells import as_matrix
+from gpudbg.judge.patterns.case import Case
+from gpudbg.judge.patterns.frames import Frame
+from gpudbg.verdict import Pattern
+
+
+def stale(case: Case) -> Iterator[Pattern]:
+    if not case.beyond_luck(1):
+        return
+    for tried, (when, values) in enumerate(case.evidence.elsewhere(), 1):
+        if _holds(case, values) and case.beyond_luck(tried):
+            yield Pattern("stale", f"{_subject(case)} {when}'s tile")
+            return
+
+
+def other_tensor(case: Case) -> Iterator[Pattern]:
+    evidence = case.evidence
+    if not case.beyond_luck(len(evidence.tensors) + len(evidence.siblings)):
+        return
+    for sibling in evidence.siblings:
+        for values, words in ((sibling.expected, "should hold"), (sibling.actual, "holds")):
+            if values is not None and _holds(case, values):
+                yield Pattern("other-tensor", f"{_subject(case)} what {sibling.name} {words}")
+                return
+    source = evidence.source
+    for name, values in evidence.tensors.items():
+        if source is not None and name != source.name and _read_in_its_place(case, values):
+            yield Pattern("other-tensor", f"{_subject(case)} values of {name} where those of {source.name} belong")
+            return
+        if (source is None or name != source.name) and _holds(case, values):
+            yield Pattern("other-tensor", f"{_subject(case)} the values of {name}")
+            return
+
+
+def _subject(case: Case) -> str:
+    return f"{case.evidence.name} holds" if case.count * 4 > case.wrong.size * 3 else case.subject
+
+
+def _holds(case: Case, values: Array) -> bool:
+    if values.size != case.actual.size:
+        return False
+    matrix = values.reshape(case.actual.shape)
+    return case.holds(lambda cells: cells.of(matrix))
+
+
+def _read_in_its_place(case: Case, values: Array) -> bool:
+    """At the same offsets as the right tensor, or else at the same rows and columns."""
+    source = case.evidence.source
+    assert source is not None
+    home, width = case.matrix(source.index), as_matrix(source.values).shape[1]
+    rows, columns = np.divmod(home, width)
+    other = as_matrix(values)
+    for index in (home, np.where((home >= 0) & (columns < other.shape[1]), rows * other.shape[1] + columns, -1)):
+        frame = Frame("", other, other.shape, index)
+        said = frame.prediction(frame.offset)
+        if other.size and said(case.sample)[1].mean() > 0.75 and case.holds(said):
+            return True
+    return False

@@ -1,0 +1,119 @@
+"""The arrays in which a misplaced value may be looked for, and the search for the rule that misplaced it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from gpudbg.dtypes import Array, Mask
+from gpudbg.judge.cells import as_matrix
+from gpudbg.judge.patterns.case import Case, Cells
+
+Move = Callable[..., Array]
+"""From a rule's numbers, and then the row and column that a cell should hold: the offset that it holds, or -1."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    name: str
+    """Empty for the expected array itself."""
+    values: Array
+    """A matrix."""
+    shape: tuple[int, ...]
+    home: Array | None = None
+    """The offset in `values` that each cell should hold, or -1. None when that is the cell's own."""
+    row: str = "row"
+    column: str = "column"
+
+    @property
+    def height(self) -> int:
+        return int(self.values.shape[0])
+
+    @property
+    def width(self) -> int:
+        return int(self.values.shape[1])
+
+    @cached_property
+    def flat(self) -> Array:
+        return self.values.ravel()
+
+    def offset(self, rows: Array, columns: Array) -> Array:
+        return rows * self.width + columns
+
+    def inside(self, rows: Array, columns: Array) -> Array:
+        """The offset, or -1 beyond the end of a row."""
+        return np.where((columns >= 0) & (columns < self.width), self.offset(rows, columns), -1)
+
+    def place(self, cells: Cells) -> tuple[Array, Array]:
+        return (cells.rows, cells.columns) if self.home is None else np.divmod(cells.of(self.home), self.width)
+
+    def prediction(self, move: Move) -> Callable[[Cells], tuple[Array, Mask]]:
+        def predict(cells: Cells) -> tuple[Array, Mask]:
+            rows, columns = self.place(cells)
+            offsets = move(rows, columns)
+            known = (offsets >= 0) & (offsets < self.flat.size)
+            return self.flat.take(offsets, mode="clip"), known if self.home is None else known & (rows >= 0)
+
+        return predict
+
+
+def frames(case: Case) -> Iterator[Frame]:
+    """The nearest to the user's own terms first."""
+    evidence = case.evidence
+    if (source := evidence.source) is not None and source.values.size:
+        yield Frame(source.name, as_matrix(source.values), source.values.shape, case.matrix(source.index))
+    if (tile := logical(case)) is not None:
+        yield tile
+    nouns = (
+        ("thread", "value") if evidence.space == "thread" else ("row", "column" if len(case.shape) > 1 else "element")
+    )
+    yield Frame("", case.expected, case.shape, None, *nouns)
+
+
+def logical(case: Case) -> Frame | None:
+    """The expected tile, put together from its stored cells. Each group of threads has a tile of its own."""
+    placement = case.evidence.placement
+    if placement is None:
+        return None
+    index, shape = case.matrix(placement.index), placement.logical_shape
+    if placement.group is not None:
+        groups = np.arange(index.shape[0])[:, None] // placement.group
+        index, shape = np.where(index < 0, -1, index + groups * math.prod(shape)), (int(groups.max()) + 1, *shape)
+    tile = np.zeros(shape, case.expected.dtype)
+    tile.reshape(-1)[index[index >= 0]] = case.expected[index >= 0]
+    return Frame("the tile", as_matrix(tile), shape, index)
+
+
+def search(case: Case, frame: Frame, move: Move, rules: Array, tries: int = 0) -> tuple[int, ...] | None:
+    """The rule, a row of `rules`, that explains every wrong cell. Of several, the one that fits most other cells.
+
+    A rule may point outside the frame, and so say nothing, for a few wrong cells; or for most, if it also holds
+    for the cells that are right. `tries` counts the rules that were ruled out to get these.
+    """
+    tries = max(tries, len(rules)) * 8
+    if not len(rules) or not case.beyond_luck(tries):
+        return None
+    rules = np.asarray(rules).reshape(len(rules), -1)
+    equal, known = _try(case, frame, move, rules, case.probe)
+    share = known.mean(axis=1)
+    viable = (equal == known).all(axis=1) & (share >= 0.1)
+    if not viable.any():
+        return None
+    rules, share = rules[viable], share[viable]
+    equal, known = _try(case, frame, move, rules, case.anywhere)
+    throughout = (equal == known).all(axis=1)
+    for best in np.argsort(-(equal.mean(axis=1) + share), kind="stable")[:4]:
+        rule = tuple(map(int, rules[best]))
+        believable = (share[best] >= 0.75 or throughout[best]) and case.beyond_luck(tries, share[best])
+        if believable and case.holds(frame.prediction(partial(move, *rule))):
+            return rule
+    return None
+
+
+def _try(case: Case, frame: Frame, move: Move, rules: Array, cells: Cells) -> tuple[Mask, Mask]:
+    values, known = frame.prediction(partial(move, *rules.T[:, :, None]))(cells)
+    return case.matches(cells, values) & known, known

@@ -1,0 +1,145 @@
+"""The right values in the wrong places, by a neighbour's layout or by no rule that we know."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpudbg.dtypes import Array, Mask
+from gpudbg.judge.cells import PIECE, as_matrix, numbers, pieces
+from gpudbg.judge.patterns.case import Case
+from gpudbg.judge.patterns.evidence import Sibling, Source
+from gpudbg.judge.patterns.frames import Frame, logical
+from gpudbg.verdict import Pattern
+
+_LARGEST_LOOKUP = 1 << 20
+
+
+def _lead(case: Case) -> str:
+    return "the right values in the wrong " + ("threads" if case.evidence.space == "thread" else "places")
+
+
+def borrowed_layout(case: Case) -> Iterator[Pattern]:
+    evidence = case.evidence
+    for sibling in evidence.siblings:
+        if sibling.actual.size != case.actual.size or not case.beyond_luck(4 * len(evidence.siblings)):
+            continue
+        for frame in _as_spread_by(case, sibling):
+            said = frame.prediction(frame.offset)
+            if said(case.sample)[1].mean() > 0.5 and case.holds(said):
+                own = evidence.copy_of or (evidence.source.name if evidence.source else "the tile")
+                other = sibling.copy_of or (sibling.source.name if sibling.source else "its tile")
+                yield Pattern("permuted", f"{_lead(case)}: {own}, spread as {sibling.name}'s layout spreads {other}")
+                return
+
+
+def _as_spread_by(case: Case, sibling: Sibling) -> Iterator[Frame]:
+    """This buffer's tile, with each cell given the place in it that the sibling's cell has in its own tile."""
+    tile, own = logical(case), case.evidence.source
+    places = []
+    if sibling.placement is not None:
+        shape = sibling.placement.logical_shape
+        places.append(np.divmod(sibling.placement.index.reshape(case.actual.shape), shape[-1] if shape else 1))
+    if sibling.source is not None:
+        rows, columns, top, left = _in_source(case, sibling.source)
+        places.append((np.where(rows < 0, -1, rows - top), columns - left))
+    origins: list[tuple[Frame, Array | int, int]] = []
+    if tile is not None and tile.home is not None and case.evidence.placement is not None:
+        height = math.prod(case.evidence.placement.logical_shape[:-1])
+        origins.append((tile, tile.home.max(axis=1, keepdims=True) // tile.width // height * height, 0))
+    if own is not None and own.values.size:
+        origins.append((Frame("", as_matrix(own.values), own.values.shape), *_in_source(case, own)[2:]))
+    for frame, first_row, first_column in origins:
+        for rows, columns in places:
+            # One of the two tiles may be described as the transpose of the other.
+            for down, right in ((rows, columns), (columns, rows)):
+                home = np.where(rows < 0, -1, frame.inside(first_row + down, first_column + right))
+                yield Frame("", frame.values, frame.shape, home)
+
+
+def _in_source(case: Case, source: Source) -> tuple[Array, Array, int, int]:
+    """Each cell's row and column, and the corner of the tile that they span."""
+    index = source.index.reshape(case.actual.shape)
+    rows, columns = np.divmod(index, as_matrix(source.values).shape[1])
+    top, left = (int(part[index >= 0].min(initial=source.values.size)) for part in (rows, columns))
+    return rows, columns, top, left
+
+
+def permuted(case: Case) -> Iterator[Pattern]:
+    if case.count < 2 or case.actual.dtype.kind == "c" or case.expected.dtype.kind == "c":
+        return
+    if _same_values(case):
+        yield Pattern("permuted", _lead(case) + _whole_lines(case))
+    elif case.actual.size <= _LARGEST_LOOKUP and _all_from_other_cells(case):
+        yield Pattern(
+            "permuted", f"{_lead(case)}: each belongs in another cell, and some come twice while others are lost"
+        )
+
+
+def _same_values(case: Case) -> bool:
+    """Whether the cells that differ, sorted, are equal. Some of them may have moved to a value within the bound."""
+    differs = np.empty_like(case.wrong)
+    judged = None if case.evidence.judged is None else case.matrix(case.evidence.judged)
+    drift, squares = 0.0, 0.0
+    for piece in pieces(case.actual.shape):
+        error = numbers(case.actual[piece]) - _stored(case, case.expected[piece])
+        differs[piece] = (error != 0) if judged is None else (error != 0) & judged[piece]
+        error = np.where(differs[piece] & np.isfinite(error), error, 0).astype(np.float64).ravel()
+        drift, squares = drift + error.sum(), squares + error @ error
+    # A permutation keeps the sum. This spares most other cases the sort.
+    if not abs(drift) <= 0.05 * math.sqrt(squares):
+        return False
+    got, wanted = numbers(case.actual[differs]), _stored(case, case.expected[differs])
+    got.sort()
+    wanted.sort()
+    limit, apart = case.evidence.limit, 0.0
+    for start in range(0, got.size, PIECE):
+        these, those = got[start : start + PIECE], wanted[start : start + PIECE]
+        error = np.where((these == those) | (np.isnan(these) & np.isnan(those)), 0, abs(these - those))
+        if not (error <= 4 * (limit.typical_atol + limit.rtol * np.nan_to_num(abs(those)))).all():
+            return False
+        apart += float(np.square(error, dtype=np.float64).sum())
+    # Two draws from one distribution are also close once sorted, but not this close.
+    return apart <= 0.05 * squares / case.count
+
+
+def _stored(case: Case, expected: Array) -> Array:
+    return numbers(expected.astype(case.actual.dtype, copy=False) if case.unit else expected)
+
+
+def _whole_lines(case: Case) -> str:
+    """Says so, with an example, when the first wrong row or column is another one's."""
+    if min(case.actual.shape) < 4:
+        return ""
+    nouns = ("thread", "value") if case.evidence.space == "thread" else ("row", "column")
+    first = (int(case.probe.rows[0]), int(case.probe.columns[0]))
+    for axis, noun in enumerate(nouns):
+        across = np.arange(min(case.actual.shape[1 - axis], 64))
+        line = np.full_like(across, first[axis])
+        rows, columns = (line, across) if axis == 0 else (across, line)
+        lines = case.expected[:, across] if axis == 0 else case.expected[across].T
+        equal = np.flatnonzero(case.matches(case.cells(rows * case.actual.shape[1] + columns), lines).all(axis=1))
+        if equal.size and first[axis] not in equal:
+            return f": {noun} {first[axis]} holds {noun} {equal[0]}'s"
+    return ""
+
+
+def _all_from_other_cells(case: Case) -> bool:
+    """Only where values are distinctive: made-up ones, between the right and the wrong, must not be found too."""
+    known = np.unique(_stored(case, case.expected))
+    limit = case.evidence.limit
+
+    def found(values: Array) -> Mask:
+        after = np.searchsorted(known, values)
+        nearest = np.minimum(*(abs(known.take(after - back, mode="clip") - values) for back in (0, 1)))
+        close: Mask = nearest <= (limit.typical_atol + limit.rtol * abs(values)) / 8
+        return close
+
+    made_up = 0.63 * case.got + 0.37 * case.wanted
+    made_up = np.rint(made_up) if (known == np.rint(known)).all() else made_up
+    luck = max(float(found(_stored(case, made_up)).mean()), 0.1)
+    varied = np.unique(case.got).size
+    distinctive = known.size * 8 >= case.expected.size and luck < 0.5 and luck**varied < 1e-6
+    return distinctive and case.everywhere(lambda cells: found(numbers(cells.of(case.actual))))

@@ -1,0 +1,128 @@
+"""The right values at the wrong offset, or read with the wrong stride."""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+
+from gpudbg.dtypes import Array
+from gpudbg.judge.cells import PIECE, numbers
+from gpudbg.judge.patterns.case import Case
+from gpudbg.judge.patterns.frames import Frame, search
+from gpudbg.judge.whereabouts import listing, plural
+from gpudbg.verdict import Pattern
+
+_NEIGHBOURS = 12
+_MOST_CANDIDATES = 256
+_NEAR = sorted(itertools.product(range(-4, 5), repeat=2), key=lambda shift: abs(shift[0]) + abs(shift[1]))[1:]
+
+
+def shifted(case: Case, frame: Frame) -> Pattern | None:
+    rows, columns = frame.place(case.probe)
+    anchors = {rows.size * part // 6 for part in (1, 3, 5)}
+    found = [(rows[at], columns[at], _offsets_of(case, frame, at)) for at in anchors if rows[at] >= 0]
+    shifts = [np.stack([there // frame.width - row, there % frame.width - column], 1) for row, column, there in found]
+    in_two = np.concatenate([_NEAR, *shifts])
+    along = in_two @ (frame.width, 1)
+    if rule := search(case, frame, lambda by, r, c: frame.offset(r, c) + by, along, frame.flat.size):
+        down = round(rule[0] / frame.width)
+        return _shift_pattern(case, frame, down, rule[0] - down * frame.width)
+    rule = search(case, frame, lambda down, right, r, c: frame.inside(r + down, c + right), in_two, frame.flat.size)
+    return _shift_pattern(case, frame, *rule) if rule else None
+
+
+def _offsets_of(case: Case, frame: Frame, at: int) -> Array:
+    """Where the frame has the value of one cell of the probe, with that cell's wrong neighbours beside it."""
+    row, column = int(case.probe.rows[at]), int(case.probe.columns[at])
+    start = max(0, column - _NEIGHBOURS // 2)
+    beside = start + np.flatnonzero(case.wrong[row, start : start + _NEIGHBOURS])
+    cells = case.cells(row * case.wrong.shape[1] + np.array([column, *beside[beside != column]]))
+    homes, values = frame.offset(*frame.place(cells)), numbers(cells.of(case.actual))
+    slack = np.broadcast_to(
+        2 * case.evidence.limit.allowance(values, cells.index) + 2 * case.unit * abs(values), values.shape
+    )
+    found = []
+    for first in range(0, frame.flat.size, 4 * PIECE):
+        piece = numbers(frame.flat[first : first + 4 * PIECE]).real
+        there = first + np.flatnonzero((piece >= values[0].real - slack[0]) & (piece <= values[0].real + slack[0]))
+        for home, value, allowed in zip(homes[1:], values[1:], slack[1:], strict=True):
+            if there.size <= 1:
+                break
+            there = there[abs(numbers(frame.flat.take(there + (home - homes[0]), mode="clip")) - value) <= allowed]
+        found.append(there)
+    offsets = np.concatenate(found)
+    return offsets[np.argsort(abs(offsets - homes[0]), kind="stable")[:_MOST_CANDIDATES]]
+
+
+def _shift_pattern(case: Case, frame: Frame, down: int, right: int) -> Pattern:
+    if frame.height == 1:
+        down, right = 0, right + down * frame.width
+    steps = [
+        f"{plural(abs(step), noun)} {'further on' if step > 0 else 'back'}"
+        for step, noun in ((down, frame.row), (right, frame.column))
+        if step
+    ]
+    distance = listing(steps) + (f" in {frame.name}" if frame.name else "")
+    if frame.home is None and down * frame.width + right < 0 and case.count >= 16:
+        sources = frame.offset(case.sample.rows + down, case.sample.columns + right)
+        if sources.min() >= 0 and not case.wrong.ravel()[sources].any():
+            return Pattern(
+                "stale", f"{case.subject} a second copy of the values {distance}, as if a tile was not reloaded"
+            )
+    return Pattern("shifted", f"{case.subject} the values that lie {distance}")
+
+
+def repeated(case: Case, frame: Frame) -> Pattern | None:
+    """The first tile again and again: a pointer that never moves on."""
+    if frame.home is not None:
+        return None
+    row, column = divmod(int(case.wrong.argmax()), frame.width)
+    for first, size, noun, move in (
+        (row, frame.height, frame.row, lambda period, r, c: frame.offset(r % period, c)),
+        (column, frame.width, frame.column, lambda period, r, c: frame.offset(r, c % period)),
+    ):
+        periods = np.arange(first, max(first - 4, 0), -1)
+        if rule := search(case, frame, move, periods[periods * 2 < size]):
+            if rule[0] == 1:
+                return Pattern("wrong-stride", f"every {noun} holds {noun} 0's values: a stride of 0")
+            return Pattern(
+                "stale", f"the first {plural(rule[0], noun)} come again and again, as if an offset never moved on"
+            )
+    return None
+
+
+def wrong_stride(case: Case, frame: Frame) -> Pattern | None:
+    width, of = frame.width, f"{frame.name} was " if frame.name else ""
+    if frame.height > 1:
+        pitches = np.unique([*range(max(1, width - 1024), width + 1024), *_likely_pitches(frame)])
+        pitches = pitches[(pitches != width) & (pitches <= 8 * max(frame.values.shape))]
+        what = "row pitch" if frame.row == "row" else "stride between threads"
+        # A tile's own address may be right, with only the steps from its first row wrong.
+        for top in {
+            0,
+            0 if frame.home is None else int(frame.home[frame.home >= 0].min(initial=frame.flat.size)) // width,
+        }:
+            rules = np.stack([pitches, np.full_like(pitches, top)], 1)
+            if rule := search(case, frame, lambda pitch, top, r, c: top * width + (r - top) * pitch + c, rules):
+                return Pattern("wrong-stride", f"{of}read with a {what} of {rule[0]}, not {width}")
+        rule = search(case, frame, lambda pitch, r, c: frame.inside(*np.divmod(frame.offset(r, c), pitch)), pitches)
+        if rule:
+            return Pattern("wrong-stride", f"{of}written with a {what} of {rule[0]}, not {width}")
+    steps = np.arange(2, 9)
+    for verb, move in (
+        ("read", lambda step, r, c: frame.offset(r, c) * step),
+        ("read", lambda step, r, c: frame.offset(r, c * step)),
+        ("written", lambda step, r, c: np.where(frame.offset(r, c) % step, -1, frame.offset(r, c) // step)),
+    ):
+        if rule := search(case, frame, move, steps):
+            return Pattern("wrong-stride", f"{of}{verb} with a stride of {rule[0]} elements, not 1")
+    return None
+
+
+def _likely_pitches(frame: Frame) -> list[int]:
+    """Beyond those near the right one: the other side's length, bytes for elements, and round numbers."""
+    sides = [
+        side * times // parts for side in frame.values.shape for times in (1, 2, 3, 4, 8) for parts in (1, 2, 4, 8)
+    ]
+    return [pitch for pitch in (*sides, *range(64, 2 * max(frame.values.shape), 64)[:1024]) if pitch]

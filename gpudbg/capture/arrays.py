@@ -117,12 +117,19 @@ def read_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Array:
     return data
 
 
+def is_sane(shape: tuple[int, ...], most: int) -> bool:
+    """An empty array takes no room however long its other axes are, but a loop over one of them takes time."""
+    if len(shape) > MAX_RANK or any(size < 0 for size in shape):
+        return False
+    return math.prod(filter(None, shape)) <= (most if all(shape) else 1 << 24)
+
+
 def unpack(entries: list[Entry], members: list[Array]) -> list[Array]:
     arrays = []
     unclaimed = sum(map(len, members))
     for entry in entries:
         dtype: DType | None = _DTYPES.get(entry.dtype)
-        if dtype is None or len(entry.shape) > MAX_RANK or not all(0 <= size < 1 << 40 for size in entry.shape):
+        if dtype is None or not is_sane(entry.shape, 1 << 36):
             raise ValueError(f"an array claims to be {entry.dtype[:40]!r} of shape {entry.shape[:MAX_RANK]}")
         end = entry.offset + math.prod(entry.shape) * dtype.itemsize
         unclaimed -= end - entry.offset

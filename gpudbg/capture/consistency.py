@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from gpudbg.capture.arrays import MAX_RANK
+from gpudbg.capture.arrays import is_sane
 from gpudbg.capture.model import Capture, Finding, Launch, Reading, Run
 from gpudbg.dtypes import Array
 from gpudbg.geometry import Dim3, volume
@@ -85,9 +85,8 @@ class _Checker:
         self._mask(finding.judged, shape)
         self._mask(finding.wrong, shape)
         logical = finding.logical_shape
-        if logical is not None:
-            sane = len(logical) <= MAX_RANK and all(0 <= size <= MAX_LOGICAL_CELLS for size in logical)
-            _require(sane and math.prod(logical) <= MAX_LOGICAL_CELLS, "a logical tile has an impossible shape")
+        _require(is_sane(logical or (), MAX_LOGICAL_CELLS), "a logical tile has an impossible shape")
+        _require(finding.logical_group is None or finding.logical_group > 0, "a group of threads is empty")
         if finding.logical_index is not None:
             self._indices(finding.logical_index, shape, 0 if logical is None else math.prod(logical))
         if finding.source_index is not None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpudbg.dtypes import Array, Mask
 from gpudbg.errors import InputError, suggest
 from gpudbg.geometry import Dim3, launch_order, show
 
@@ -45,7 +46,11 @@ def visits(capture: Capture, stage: str) -> list[tuple[Dim3, int]]:
     return sorted(found, key=lambda visit: (launch_order(visit[0]), visit[1]))
 
 
-def reading(capture: Capture, stage: str, buffer: str, block: Block | None, iteration: int | None) -> Reading:
+def _reading(
+    capture: Capture, stage: str, buffer: str, block: Block | None, iteration: int | None
+) -> tuple[Reading, Mask]:
+    """With the cells that belong to threads that came."""
+    visit = None
     if stage in ("launch", "exit"):
         _require_stage(capture, stage)
         if block is not None or iteration is not None:
@@ -56,7 +61,9 @@ def reading(capture: Capture, stage: str, buffer: str, block: Block | None, iter
         readings = visit.vars | visit.buffers
     if buffer not in readings:
         raise InputError(f"stage `{stage}` has no buffer `{buffer}`", hint=suggest(buffer, readings, "buffers"))
-    return readings[buffer]
+    found = readings[buffer]
+    came = visit.arrived[:, None] if visit and found.space == "thread" else np.True_
+    return found, np.broadcast_to(came, found.values.shape)
 
 
 def _visit(capture: Capture, stage: str, block: Block | None, iteration: int | None) -> Visit:
@@ -78,17 +85,19 @@ def _visit(capture: Capture, stage: str, block: Block | None, iteration: int | N
     return by_iteration[min(by_iteration) if iteration is None else iteration]
 
 
-def _masked(values: Any, shown: Any) -> Masked:
+def _masked(values: Array, came: Mask, shown: Mask | None) -> Masked:
     # NumPy has no default fill value for bfloat16 and its kin.
     fill = np.zeros(1, values.dtype)[0] if values.dtype.kind == "V" else None
-    return np.ma.MaskedArray(values, False if shown is None else ~shown, fill_value=fill)
+    return np.ma.MaskedArray(values, ~(came if shown is None else came & shown), fill_value=fill)
 
 
-def actual(found: Reading) -> Masked:
-    return _masked(found.values, found.valid)
+def actual(capture: Capture, stage: str, buffer: str, block: Block | None, iteration: int | None) -> Masked:
+    found, came = _reading(capture, stage, buffer, block, iteration)
+    return _masked(found.values, came, found.valid)
 
 
-def expected(found: Reading, label: str) -> Masked:
+def expected(capture: Capture, stage: str, buffer: str, block: Block | None, iteration: int | None) -> Masked:
+    found, came = _reading(capture, stage, buffer, block, iteration)
     if found.finding is None or found.finding.expected is None:
-        raise InputError(f"nothing was expected of {label}", hint="Give it an `expect` in the recipe.")
-    return _masked(found.finding.expected, found.finding.judged)
+        raise InputError(f"nothing was expected of `{buffer}` at `{stage}`", hint="Give it an `expect` in the recipe.")
+    return _masked(found.finding.expected, came, found.finding.judged)

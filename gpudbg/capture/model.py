@@ -187,13 +187,13 @@ class Capture:
         self, stage: str, buffer: str, *, block: lookup.Block | None = None, iteration: int | None = None
     ) -> lookup.Masked:
         """What the buffer held, masked where it was not read. By default, in the lowest block's first visit."""
-        return lookup.actual(lookup.reading(self, stage, buffer, block, iteration))
+        return lookup.actual(self, stage, buffer, block, iteration)
 
     def expected(
         self, stage: str, buffer: str, *, block: lookup.Block | None = None, iteration: int | None = None
     ) -> lookup.Masked:
         """What it should have held, in the same order as `array`, masked where nothing was expected."""
-        return lookup.expected(lookup.reading(self, stage, buffer, block, iteration), f"`{buffer}` at `{stage}`")
+        return lookup.expected(self, stage, buffer, block, iteration)
 
     @cached_property
     def scratch(self) -> dict[str, Any]:

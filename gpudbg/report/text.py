@@ -57,6 +57,7 @@ class _Report:
         def safe(text: str) -> str:
             """A program's or a capture's text must not steer the terminal, or stop a narrow locale from printing."""
             visible = _CONTROLS.sub(lambda match: " " if match[0].isspace() else "?", text)
+            visible = visible.replace("×", "*") if options.ascii_only else visible
             return visible.encode(options.encoding, "replace").decode(options.encoding)
 
         verdict = self.verdict

@@ -16,6 +16,8 @@ from gpudbg.judge.provenance.lineage import DEPTH, Lineage, was_read
 from gpudbg.judge.provenance.matching import locate, same
 
 _BANKS, _BANK_BYTES = 32, 4
+_MOST_CELLS_TO_GUESS_AMONG = 1 << 18
+"""The TUI asks for a trail at each move of the cursor."""
 
 
 @dataclass(frozen=True)
@@ -159,7 +161,8 @@ class _Tracker:
     def _by_codes(self, cell: _Cell) -> _Cell | None:
         assert cell.visit is not None
         twins = [each.twin(cell.visit, cell.name) for each in self.passes]
-        if not twins or not all(twins) or not cell.value.any():
+        finding = cell.reading.finding
+        if not (twins and all(twins) and finding and finding.source and cell.value.any()):
             return None
         values = [cell.value, *(twin.values.flat[cell.at : cell.at + 1] for twin in twins if twin)]
         for name, tensor in self.run.at_launch.items():
@@ -202,6 +205,8 @@ class _Tracker:
         ]
         places += [(None, name, reading) for name, reading in self.run.at_launch.items()]
         for visit, name, reading in places if cell.value.any() else ():
+            if reading.values.size > _MOST_CELLS_TO_GUESS_AMONG:
+                continue
             found = locate([np.concatenate([cell.value, own])], [reading.values], reading.valid)
             if found[0] >= 0 and 2 * (found >= 0).sum() > len(found):
                 yield _Cell(visit, name, reading, int(found[0]), guess=True)

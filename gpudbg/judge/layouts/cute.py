@@ -28,7 +28,7 @@ class Swizzle:
 
     def __call__(self, offset: Array) -> Array:
         moved = offset & (((1 << self.bits) - 1) << (self.base + max(self.shift, 0)))
-        return offset ^ (moved >> self.shift if self.shift >= 0 else moved << -self.shift)
+        return np.asarray(offset ^ (moved >> self.shift if self.shift >= 0 else moved << -self.shift))
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -56,9 +57,16 @@ class Copy:
     judged: Mask
     passes: list[Pass]
 
-    @property
+    @cached_property
     def readings(self) -> list[Reading]:
         return [visit.buffers[self.name] for visit in self.visits]
+
+    @cached_property
+    def rows_by_block(self) -> dict[Dim3, list[int]]:
+        rows = defaultdict(list)
+        for row, visit in enumerate(self.visits):
+            rows[visit.block].append(row)
+        return rows
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
 from gpudbg import dtypes
+from gpudbg.capture.model import Run
 from gpudbg.dtypes import Array, Mask
+from gpudbg.judge.contents import is_unchanged
 from gpudbg.judge.provenance.evidence import Copy, Evidence, in_tensor
 from gpudbg.judge.provenance.fitting import Cells, Fit, fits
 from gpudbg.judge.provenance.lineage import settled
@@ -74,10 +75,10 @@ def _by_map(copy: Copy, evidence: Evidence, judged: Mask, fit: Fit) -> Inference
     # Beyond a tensor's edge, kernels put zeros or the identity of a maximum, or clamp the index.
     is_fill = ~inside & ((wide == 0) | np.isinf(wide) | evidence.present)
     differs = judged & ~agrees & ~is_fill
-    guessed = differs & ~fit.pinned & (evidence.present | (wide == 0))
+    guessed = differs & (~fit.pinned | _output_is_right(copy.run)) & (evidence.present | (wide == 0))
     nowhere = differs & ~guessed & ~evidence.present
     unsure = {
-        "no cell shows what the map puts there. If they are fill, leave them out with `where`": guessed,
+        "they are off the map, but perhaps on purpose. If they are fill, leave them out with `where`": guessed,
         "index codes show that they break the map, though their values agree with it. Try --inputs random": (
             strays & agrees
         ),
@@ -89,11 +90,9 @@ def _by_map(copy: Copy, evidence: Evidence, judged: Mask, fit: Fit) -> Inference
 
 def _is_regular(copy: Copy, known: Array, fit: Fit, voters: Mask, strays: Mask) -> bool:
     share = 1 - strays.sum() / max(voters.sum(), 1)
-    if share == 1 or share < _REGULAR_IF_DOUBLED:
+    if share == 1 or share < _REGULAR_IF_DOUBLED or _output_is_right(copy.run) or _may_gather(copy):
         return bool(share == 1)
-    blocks = defaultdict(list)
-    for row, visit in enumerate(copy.visits):
-        blocks[visit.block].append(row)
+    blocks = copy.rows_by_block
     # A prefetch has nothing to load in the last iteration, so its buffer keeps what it had.
     idle = [rows[-1] for rows in blocks.values() if len(rows) > 1 and np.array_equal(known[rows[-1]], known[rows[-2]])]
     if len(idle) == len(blocks) and strays[idle].sum() == strays.sum():
@@ -102,6 +101,23 @@ def _is_regular(copy: Copy, known: Array, fit: Fit, voters: Mask, strays: Mask) 
         np.isin(known[rows][strays[rows]], fit.index[rows][(voters & ~strays)[rows]]).sum() for rows in blocks.values()
     )
     return bool(share >= _REGULAR or doubled >= _REGULAR * strays.sum())
+
+
+def _output_is_right(run: Run) -> bool:
+    """The map is only our guess at what was meant. If the kernel works, what breaks the map was meant too."""
+    statuses = {reading.finding.status for reading in run.at_exit.values() if reading.finding}
+    return "right" in statuses and "wrong" not in statuses
+
+
+def _may_gather(copy: Copy) -> bool:
+    """Whether another input could be a table of indices, such as pages that happen to lie nearly in order."""
+    return any(
+        name != copy.source
+        and dtypes.is_integer(reading.values.dtype)
+        and reading.values.itemsize >= 4
+        and is_unchanged(reading, copy.run.at_exit.get(name))
+        for name, reading in copy.run.at_launch.items()
+    )
 
 
 def _by_value(copy: Copy, evidence: Evidence, judged: Mask) -> Inference:

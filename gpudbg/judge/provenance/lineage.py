@@ -67,7 +67,8 @@ class Lineage:
         """Where in a tensor the buffer's values came from. Wrong cells get -1."""
         # Two buffers of one stage may name each other.
         links: list[tuple[int, str]] = []
-        reading, index = visit.buffers[name], np.arange(visit.buffers[name].values.size)
+        reading = visit.buffers[name]
+        index: Array = np.arange(reading.values.size)
         while (id(visit), name) not in links:
             links.append((id(visit), name))
             finding = visit.buffers[name].finding

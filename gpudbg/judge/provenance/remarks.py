@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
 from gpudbg import dtypes
+from gpudbg.capture.model import Reading
 from gpudbg.dtypes import Array
 from gpudbg.geometry import show, volume
-from gpudbg.judge.provenance.evidence import Copy, Evidence
+from gpudbg.judge.coverage import count
+from gpudbg.judge.provenance.evidence import Copy, Evidence, judged_cells
 from gpudbg.judge.provenance.fitting import Cells, Fit
 from gpudbg.judge.provenance.inference import Inference
-from gpudbg.judge.provenance.maps import Axis, by_warp
+from gpudbg.judge.provenance.maps import by_warp
 
 
 def formula(copy: Copy, evidence: Evidence, fit: Fit) -> str:
@@ -22,11 +23,7 @@ def formula(copy: Copy, evidence: Evidence, fit: Fit) -> str:
     cell = "".join(f"[{name}]" for name in Cells.of(copy.readings[0]).coordinates)
     axes = by_warp(fit.axes, copy.run.launch.wave_size) if copy.run.launch else fit.axes
     flat = ".flat" * (len(axes) < len(evidence.source_shape))
-    return f"{copy.name}{cell} = {copy.source}{flat}{_subscripts(axes)}"
-
-
-def _subscripts(axes: tuple[Axis, ...]) -> str:
-    return "".join(f"[{axis}]" for axis in axes)
+    return f"{copy.name}{cell} = {copy.source}{flat}" + "".join(f"[{axis}]" for axis in axes)
 
 
 def about(copy: Copy, evidence: Evidence, found: Inference, formula: str | None) -> Iterator[str]:
@@ -34,13 +31,14 @@ def about(copy: Copy, evidence: Evidence, found: Inference, formula: str | None)
         yield formula + "".join(_provisos(copy, evidence, found.fit))
         beyond = copy.judged & (found.fit.index < 0) & (dtypes.widen(copy.values) != 0) & evidence.present
         if beyond.any():
-            yield f"{beyond.sum():,} cells that the map puts outside {copy.source} hold values of it, and not zeros."
+            cells = count(int(beyond.sum()), "cell")
+            yield f"holds values of {copy.source}, and not zeros, in {cells} that the map puts outside it."
     elif 2 * (found.index >= 0).sum() > copy.judged.sum():
         yield f"its values come from {copy.source} by no regular map."
     if found.nowhere.any():
-        yield f"over all visits, {found.nowhere.sum():,} of its values are nowhere in {copy.source}."
+        yield f"holds {count(int(found.nowhere.sum()), 'value')} that {copy.source} lacks, over all visits."
     if found.breaking.any():
-        yield f"over all visits, {found.breaking.sum():,} of its cells break the map that the others follow."
+        yield f"breaks that map in {count(int(found.breaking.sum()), 'cell')}, over all visits."
     yield from _lost_or_doubled(copy, evidence, found)
 
 
@@ -49,49 +47,41 @@ def _provisos(copy: Copy, evidence: Evidence, fit: Fit) -> Iterator[str]:
         yield f", with {copy.source} as it was {evidence.lag} visit{'s' * (evidence.lag > 1)} before its latest"
     if any(axis.start is None for axis in fit.axes):
         yield ", where ? follows no rule in the block and the iteration"
-    launch, blocks = copy.run.launch, {visit.block for visit in copy.visits}
-    if launch and copy.source in copy.run.at_launch:
-        # A map cannot show what it does with a block index that never changed.
-        fixed = [
-            f"b{name} = {seen[0]}"
-            for name, size, seen in zip("xyz", launch.grid, zip(*blocks, strict=True), strict=True)
-            if size > 1 and len(set(seen)) == 1
-        ]
-        if fixed:
-            yield f", for {' and '.join(fixed)}"
+    if copy.run.launch and copy.source in copy.run.at_launch:
+        # A map cannot show what it does with a block index that never changed, or only along with another.
+        blocks = np.array(list(copy.rows_by_block))
+        if np.linalg.matrix_rank(blocks - blocks[0]) < sum(size > 1 for size in copy.run.launch.grid):
+            yield ", in the blocks that were watched"
 
 
-def _lost_or_doubled(copy: Copy, evidence: Evidence, found: Inference) -> Iterator[str]:
-    """Among the elements between the first and the last that a block copies, or all those of a source buffer."""
+def _lost_or_doubled(copy: Copy, evidence: Evidence, found: Inference) -> list[str]:
     untraced = copy.judged & (found.index < 0) & (dtypes.widen(copy.values) != 0) & ~found.nowhere
-    if untraced.any() or copy.run.cut_short or copy.run.iterations:
-        return
-    shape, launch = evidence.source_shape or (1,), copy.run.launch
+    if untraced.any() or copy.run.cut_short or copy.run.iterations or copy.run.launch is None:
+        return []
+    shape = evidence.source_shape or (1,)
     if copy.source not in copy.run.at_launch:
-        # The last visit's readers may be missing, as a prefetched tile's are.
+        # Only the source's first visit: the last one's readers may be missing, as a prefetched tile's are.
         original = evidence.originals[0]
-        if original.reading.space != "thread" and not original.caveat:
-            taken, finding = found.index[original.rows], original.reading.finding
-            is_held = dtypes.widen(original.reading.values).ravel() != 0
-            if finding and finding.source_index is not None:
-                is_held |= finding.source_index.ravel() >= 0
-            if finding and finding.judged is not None:
-                is_held &= finding.judged.ravel()
-            yield from _account(copy.source, shape, taken, np.flatnonzero(is_held), "")
-        return
-    by_block = defaultdict(list)
-    for row, visit in enumerate(copy.visits):
-        by_block[visit.block].append(row)
-    if launch and len(by_block) == volume(launch.grid) and evidence.originals[0].reading.values.size:
-        by_block = defaultdict(list, {None: list(range(len(copy.visits)))})
-    for block, rows in by_block.items():
+        if original.reading.space == "thread" or original.caveat:
+            return []
+        return list(_account(copy.source, shape, found.index[original.rows], _filled(original.reading), ""))
+    if len(copy.rows_by_block) == volume(copy.run.launch.grid):
+        return list(_account(copy.source, shape, found.index, np.arange(math.prod(shape)), ""))
+    for block, rows in copy.rows_by_block.items():
         taken = found.index[rows]
-        if (taken >= 0).any():
-            span = np.arange(math.prod(shape)) if block is None else _box(taken[taken >= 0], shape)
-            where = f" in block {show(block)}" if block else ""
-            if notes := list(_account(copy.source, shape, taken, span, where)):
-                yield from notes
-                return
+        if notes := list(
+            _account(copy.source, shape, taken, _box(taken[taken >= 0], shape), f" in block {show(block)}")
+        ):
+            return notes
+    return []
+
+
+def _filled(reading: Reading) -> Array:
+    """The cells of a buffer that are neither padding nor zero fill."""
+    is_held = dtypes.widen(reading.values) != 0
+    if reading.finding and reading.finding.source_index is not None:
+        is_held |= reading.finding.source_index >= 0
+    return np.flatnonzero(is_held & judged_cells(reading))
 
 
 def _box(index: Array, shape: tuple[int, ...]) -> Array:
@@ -105,17 +95,17 @@ def _box(index: Array, shape: tuple[int, ...]) -> Array:
 def _account(source: str, shape: tuple[int, ...], taken: Array, span: Array, where: str) -> Iterator[str]:
     """Elements that are all held equally often are shared on purpose, unless others are lost."""
     elements, counts = np.unique(taken[taken >= 0], return_counts=True)
-    lost = np.setdiff1d(span, elements)
     if not elements.size:
         return
+    lost = span[~np.isin(span, elements)]
     doubled = elements[counts > np.bincount(counts).argmax()]
 
     def example(index: Array) -> str:
         return source + "".join(f"[{each}]" for each in np.unravel_index(index[0], shape))
 
     if lost.size:
-        rest = f" The others are copied {counts[0]} times each." if counts[0] > 1 and not np.ptp(counts) else ""
-        yield f"{lost.size:,} elements of {source} are never copied{where}, such as {example(lost)}.{rest}"
+        rest = f" It copies the others {counts[0]} times each." if counts[0] > 1 and not np.ptp(counts) else ""
+        yield f"never copies {count(lost.size, 'element')} of {source}{where}, such as {example(lost)}.{rest}"
     if doubled.size:
-        often = f"are copied more often than the rest{where}"
-        yield f"{doubled.size:,} elements of {source} {often}, such as {example(doubled)}."
+        some = f"{count(doubled.size, 'element')} of {source}"
+        yield f"copies {some} more often than the rest{where}, such as {example(doubled)}."

@@ -66,6 +66,11 @@ def test_a_hopper_gpu_keeps_operands_where_the_tables_say(tmp_path):
     assert_predicted(result.stdout)
 
 
+@pytest.mark.parametrize("recording", sorted(FOLDER.glob("*.txt.xz")), ids=lambda path: path.name)
+def test_a_hopper_gpus_recorded_answers_are_those_of_the_tables(recording):
+    assert_predicted(lzma.decompress(recording.read_bytes()).decode())
+
+
 AMD = [line.split() for line in (FOLDER / "mfma.txt").read_text().splitlines() if not line.startswith("#")]
 
 

@@ -1,11 +1,15 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import gpudbg
 from gpudbg import dtypes
 from gpudbg.capture.file import open_capture, save_capture
 from gpudbg.judge import provenance
+from tests import machine
 from tests.judge import simulated
 from tests.judge.provenance.kernels import Investigation, c, copying, distinct, few, lane, load, r, tid, v, warp
 
@@ -20,12 +24,27 @@ MAPS = {
     "x[r][c] = B[64*bx + r][16*it + (c + 1) % 16]": lambda bx, it: (64 * bx + r, 16 * it + (c + 1) % 16),
     "x[r][c] = B[64*bx + 63 - r][c + 48 - 16*it]": lambda bx, it: (64 * bx + 63 - r, 48 - 16 * it + c),
     "x[r][c] = B[64*bx + r - 1][16*it + c - 1]": lambda bx, it: (64 * bx + r - 1, 16 * it + c - 1),
-    "x[r][c] = B[it // 2 * 64 + r][64*bx + it % 2 * 16 + c]": lambda bx, it: (it // 2 * 64 + r, bx * 64 + it % 2 * 16 + c),
-    "x[tid][v] = B[64*bx + tid // 2][16*it + tid % 2 * 8 + v]": lambda bx, it: (64 * bx + tid // 2, 16 * it + tid % 2 * 8 + v),
-    "x[tid][v] = B[64*bx + warp // 2 * 32 + lane][16*it + v]": lambda bx, it: (64 * bx + warp // 2 * 32 + lane, 16 * it + v),
-    "x[tid][v] = B[6*it + tid // 8][24*bx + tid % 8 * 3 + v]": lambda bx, it: (6 * it + rows_of_24 // 24, 24 * bx + rows_of_24 % 24),
-    "x[tid][v] = B[9*it + (3*tid + v) // 16][16*bx + (3*tid + v) % 16]": lambda bx, it: (9 * it + rows_of_24 // 16, 16 * bx + rows_of_24 % 16),
-}  # fmt: skip
+    "x[r][c] = B[it // 2 * 64 + r][64*bx + it % 2 * 16 + c]": lambda bx, it: (
+        it // 2 * 64 + r,
+        bx * 64 + it % 2 * 16 + c,
+    ),
+    "x[tid][v] = B[64*bx + tid // 2][16*it + tid % 2 * 8 + v]": lambda bx, it: (
+        64 * bx + tid // 2,
+        16 * it + tid % 2 * 8 + v,
+    ),
+    "x[tid][v] = B[64*bx + warp // 2 * 32 + lane][16*it + v]": lambda bx, it: (
+        64 * bx + warp // 2 * 32 + lane,
+        16 * it + v,
+    ),
+    "x[tid][v] = B[6*it + tid // 8][24*bx + tid % 8 * 3 + v]": lambda bx, it: (
+        6 * it + rows_of_24 // 24,
+        24 * bx + rows_of_24 % 24,
+    ),
+    "x[tid][v] = B[9*it + (3*tid + v) // 16][16*bx + (3*tid + v) % 16]": lambda bx, it: (
+        9 * it + rows_of_24 // 16,
+        16 * bx + rows_of_24 % 16,
+    ),
+}
 
 
 @pytest.mark.parametrize("formula", MAPS)
@@ -152,8 +171,8 @@ def test_where_leaves_padding_out():
 def test_a_wrong_pitch_is_a_regular_map_of_offsets():
     found = copying(B, lambda B, bx, by, it: B.ravel()[(64 * bx + r) * 60 + 16 * it + c])
     assert found.formula() == "x[r][c] = B.flat[3840*bx + 16*it + 60*r + c]"
-    assert "508 elements of B are never copied, such as B[120][4]." in found.findings()[0].remarks
-    assert "508 elements of B are copied more often than the rest, such as B[0][60]." in found.findings()[0].remarks
+    assert "never copies 508 elements of B, such as B[120][4]." in found.findings()[0].remarks
+    assert "copies 508 elements of B more often than the rest, such as B[0][60]." in found.findings()[0].remarks
     assert found.judged_by_its_expect() == {"right"}
 
 
@@ -166,7 +185,7 @@ def test_a_few_blocks_of_a_large_grid_are_enough():
     found = copying(distinct((400, 600)), read, grid=(10, 7), blocks=blocks)
     assert (found.statuses(), found.formula()) == ({"copied"}, "x[r][c] = B[64*by + r][64*bx + 16*it + c]")
     alone = copying(distinct((400, 600)), read, grid=(10, 7), blocks=[(2, 1)])
-    assert alone.findings()[0].remarks == ("x[r][c] = B[r + 64][16*it + c + 128], for bx = 2 and by = 1",)
+    assert alone.findings()[0].remarks == ("x[r][c] = B[r + 64][16*it + c + 128], in the blocks that were watched",)
     assert alone.judged_by_its_expect() == {"right"}
 
 
@@ -202,6 +221,21 @@ def test_codes_that_break_a_map_do_not_condemn_values_that_agree():
     found = copying(np.ones((128, 64), np.float16), spoiled(lambda values, B: np.where(r == 5, values[6], values)))
     assert found.statuses() == {"copied", "seen"}
     assert "16 of its values cannot be traced: index codes show" in " ".join(found.verdict.reasons)
+
+
+def test_a_right_output_or_a_table_of_indices_shows_that_a_break_may_be_meant():
+    def kernel(memory, bx, by, it):
+        memory["C"][:] = 1
+        yield "s", {"x": simulated.shared(memory["B"][64 * bx + np.minimum(r, 62), 16 * it + c])}
+
+    def statuses(expect, **more):
+        tensors = [simulated.tensor("B"), simulated.tensor("C", expect), *map(simulated.tensor, more)]
+        rules = simulated.recipe(tensors, [simulated.stage("s", simulated.buffer("x", source="B"))])
+        return Investigation(rules, kernel, {"B": B, "C": np.zeros(4), **more}).statuses()
+
+    assert statuses("2") == {"wrong"}
+    assert statuses("1") == {"copied"}
+    assert statuses("2", rows=np.arange(128)) == {"copied"}
 
 
 def two_stages(kernel, tensor=B):
@@ -263,3 +297,19 @@ def test_findings_survive_a_file_and_a_second_trace(tmp_path):
     found.capture = open_capture(tmp_path / "c.gpudbg")
     provenance.trace(found.rules, found.capture)
     assert [(one.status, one.remarks, one.doubts) for one in found.findings()] == before
+
+
+def test_the_worked_example_with_only_from_keys_points_to_b_tile(tmp_path):
+    machine.tool("gdb")
+    example = machine.EXAMPLES / "tile_gemm"
+    head, *stages = (example / "tile_gemm.toml").read_text().split("[[stage]]")
+    sources = [("A", "B"), ("a_global", "b_global"), ("As", "Bs"), ("a_tile", "b_tile")]
+    text = head.replace('"tile_gemm.cu"', f'"{example / "tile_gemm.cu"}"')
+    for stage, pair in zip(stages, sources, strict=False):
+        names = dict.fromkeys(re.findall(r"^buffers\.(\w+)", stage, re.MULTILINE))
+        text += "[[stage]]" + stage[: stage.index("buffers.")]
+        text += "".join(f'buffers.{name}.from = "{source}"\n' for name, source in zip(names, pair, strict=True))
+    (tmp_path / "from.toml").write_text(text)
+    verdict = gpudbg.check(tmp_path / "from.toml", backend="cpu")
+    assert [stage.status for stage in verdict.stages[1:]] == ["copied"] * 4 + ["wrong"]
+    assert any("look at `b_tile` at the stage `tile`" in remark for remark in verdict.remarks)

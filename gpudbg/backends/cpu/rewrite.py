@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpudbg.backends.cpu.refusals import REFUSED, library_of
-from gpudbg.source.lexer import Tokens
+from gpudbg.source.lexer import Directive, Tokens
 from gpudbg.source.tree import INCLUDE
 
 _ASM = ("asm", "__asm", "__asm__")
@@ -120,14 +120,14 @@ class _Source:
         references = ""
         for first, last in names:
             name = self._text[tokens.starts[first] : tokens.end(last)]
-            prefix = "gpudbg_type_##" if self._whole.directive_at(tokens.starts[first]) else "gpudbg_type_"
+            prefix = "gpudbg_type_##" if self._directive(first) else "gpudbg_type_"
             yield self._insert(tokens.starts[first], prefix)
             references += f"; GPUDBG_CPU_{macro}({prefix}{name}, {name})"
         yield self._insert(tokens.end(tokens.after(rest[-1]) - 1), references)
 
     def _specifiers_before(self, keyword: int) -> Iterator[int]:
-        index = keyword - 1
-        while self._is_name(index) or (index in self._opener and self._tokens[index] == ")"):
+        index, macro = keyword - 1, self._directive(keyword)
+        while (self._is_name(index) or self._tokens[index] == ")") and self._directive(index) == macro:
             yield index
             index = self._opener.get(index, index) - 1
 
@@ -165,10 +165,13 @@ class _Source:
     def _rest_of_statement(self, first: int) -> Iterator[int]:
         """The tokens outside brackets, up to a semicolon or the end of the macro that holds them."""
         tokens, index = self._tokens, first
-        macro = self._whole.directive_at(tokens.starts[first - 1])
+        macro = self._directive(first - 1)
         while tokens[index] not in (";", ")", "}", "") and (macro is None or tokens.starts[index] < macro.end):
             yield index
             index = tokens.after(index)
+
+    def _directive(self, index: int) -> Directive | None:
+        return self._whole.directive_at(self._tokens.starts[index])
 
     def _is_name(self, index: int) -> bool:
         return self._tokens[index].isidentifier() and self._tokens[index] not in _KEYWORDS

@@ -54,16 +54,16 @@ _ALIASES = {
 """For each of the runtime's headers, the other names that programs include it by."""
 
 _GPU_FLAG_WITH_VALUE = re.compile(
-    r"-(?:arch|code|gencode|Xptxas|Xnvlink|Xcudafe|ccbin|maxrregcount|rdc|cudart|x|mllvm|t|diag-suppress|Werror"
+    r"-(?:arch|code|gencode|Xptxas|Xnvlink|Xcudafe|ccbin|maxrregcount|rdc|cudart|x|mllvm|t|diag-suppress"
     r"|ftz|fmad|prec-div|prec-sqrt|default-stream)|--(?:gpu-architecture|gpu-code|generate-code|ptxas-options"
-    r"|compiler-bindir|maxrregcount|relocatable-device-code|cudart|threads|diag-suppress|Werror|ftz|fmad|prec-div"
+    r"|compiler-bindir|maxrregcount|relocatable-device-code|cudart|threads|diag-suppress|ftz|fmad|prec-div"
     r"|prec-sqrt|default-stream|offload-arch|amdgpu-target|rocm-path)"
 )
 _GPU_FLAG = re.compile(
     r"-G|-O\w*|-g\w*|--?(?:device-debug|lineinfo|generate-line-info|use_fast_math|expt-[\w-]+|extended-lambda|restrict"
     r"|src-in-ptx|res-usage|resource-usage|allow-unsupported-compiler|forward-unknown-to-host-compiler|keep)"
     r"|-Wno-deprecated-gpu-targets|-f(?:no-)?gpu-.*|-m(?:no-)?(?:wavefrontsize64|cumode|unsafe-fp-atomics)"
-    r"|-l(?:cu|nv|hip|amdhip|roc)\w*"
+    r"|-l(?:cu(?:da|blas|dnn|fft|rand|solver|sparse)|nv|nccl|hip|amdhip|roc)\w*|--?Werror(?:=.*)?|all-warnings"
 )
 
 
@@ -112,12 +112,11 @@ def host_flags(flags: Sequence[str]) -> Iterator[str]:
             standard = value if has_value else next(words, "")
             if not standard.endswith(("03", "11", "14")):  # The runtime's headers need C++17.
                 yield f"-std={standard}"
-        elif word == "-Werror" or (_GPU_FLAG.fullmatch(word) and not _GPU_FLAG_WITH_VALUE.fullmatch(name)):
-            continue
-        elif not _GPU_FLAG_WITH_VALUE.fullmatch(name):
+        elif _GPU_FLAG_WITH_VALUE.fullmatch(name):
+            if not has_value:
+                next(words, None)
+        elif not _GPU_FLAG.fullmatch(word):
             yield word
-        elif not has_value:
-            next(words, None)
 
 
 def _runtime(compiler: str) -> Path:

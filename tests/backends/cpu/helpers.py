@@ -1,0 +1,19 @@
+import re
+from pathlib import Path
+
+from gpudbg.backends import registry
+from gpudbg.backends.base import Build
+from tests import machine
+
+PROGRAMS = Path(__file__).with_name("programs")
+
+
+def build(source, *flags, debug=True, backend="cpu"):
+    if backend == "cpu":
+        machine.tool("g++")
+    return registry.load(backend).build(Build((source,), flags, source.parent, debug))
+
+
+def marked_line(source, name):
+    lines = enumerate(source.read_text().splitlines(), 1)
+    return next(number for number, text in lines if name in re.findall(r"S:(\S+)", text))

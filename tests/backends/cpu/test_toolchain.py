@@ -1,0 +1,77 @@
+import subprocess
+
+import pytest
+
+from gpudbg.backends import registry
+from gpudbg.backends.base import Build
+from gpudbg.backends.cpu.toolchain import host_flags
+from gpudbg.errors import InputError, ToolError
+from tests.backends.cpu.helpers import build
+
+PTX = 'asm volatile("mov.u32 %0, %%laneid;"\n : "=r"(*x));'
+
+
+def source_with(tmp_path, text, name="a.cu"):
+    (tmp_path / name).write_text(text)
+    return tmp_path / name
+
+
+@pytest.mark.parametrize(
+    ("line", "thing"),
+    [
+        (f"__global__ void k(int* x) {{ {PTX} }}", "inline PTX"),
+        ("#include <cublas_v2.h>", "cuBLAS"),
+        ("#include <mma.h>", "WMMA"),
+        ('#include "cutlass/cutlass.h"', "CUTLASS"),
+        ("void f() { cudaGraph_t graph; }", "`cudaGraph_t`"),
+        ("__global__ void k() { __builtin_amdgcn_s_barrier(); }", "`__builtin_amdgcn_s_barrier`"),
+    ],
+)
+def test_what_cannot_run_is_named_with_its_line(tmp_path, line, thing):
+    source = source_with(tmp_path, f"int main() {{}}\n{line}\n")
+    with pytest.raises(InputError, match=f"the CPU back end cannot run {thing}") as refusal:
+        build(source)
+    assert refusal.value.place == f"{source}:2"
+
+
+def test_what_is_not_compiled_is_not_refused(tmp_path):
+    text = f"""
+        #ifndef GPUDBG_CPU
+        #include <cublas_v2.h>
+        #endif
+        __device__ inline void unused(int* x) {{ {PTX} }}
+        template <bool kFast> __global__ void k(int* x) {{ if constexpr (kFast) {{ {PTX} }} }}
+        int main() {{ k<false><<<1, 1>>>(nullptr); return 5; }}
+    """
+    assert subprocess.run([build(source_with(tmp_path, text))]).returncode == 5
+
+
+def test_the_users_own_error_stays_a_failed_build(tmp_path):
+    source = source_with(tmp_path, "int main() {\n  return cudnt;\n}\n")
+    with pytest.raises(ToolError, match="cudnt") as failure:
+        build(source)
+    assert failure.value.place == f"{source}:2"
+
+
+def test_several_units_and_a_header_with_a_launch_are_built_unedited(tmp_path):
+    header = "__global__ void k(int* x);\ninline void go(int* x) { k<<<1, N>>>(x); }\n"
+    source_with(tmp_path, header, "k.cuh")
+    kernel = source_with(tmp_path, '#include "k.cuh"\n__global__ void k(int* x) { atomicAdd(x, 2); }\n', "k.cu")
+    host = '#include "k.cuh"\nint main() { int* x; cudaMallocManaged(&x, 4); go(x); return *x; }\n'
+    sources = (kernel, source_with(tmp_path, host, "main.cpp"))
+    program = registry.load("cpu").build(Build(sources, ("-DN=21", "-arch=sm_90", "-lcudart"), tmp_path, False))
+    assert subprocess.run([program]).returncode == 42
+    assert (tmp_path / "k.cuh").read_text() == header
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        ("-DA=1 -I inc -arch sm_90 -O3 -G -lineinfo --use_fast_math -lm", "-DA=1 -I inc -lm"),
+        ("-gencode arch=compute_90,code=sm_90 -gencode=arch=x -Xptxas -v -rdc=true -x cu -UB", "-UB"),
+        ("-Xcompiler -fopenmp,-O2 --compiler-options=-Wall --offload-arch=gfx90a", "-fopenmp -Wall"),
+        ("-std=c++14 --std c++20 -Werror -DC -Werror all-warnings", "-std=c++20 -DC"),
+    ],
+)
+def test_a_gpu_compilers_flags_are_dropped(given, kept):
+    assert list(host_flags(given.split())) == kept.split()

@@ -163,9 +163,11 @@ def test_bad_input_says_what_to_do(tmp_path, change, options, words):
 
 
 def test_a_build_error_has_its_place(tmp_path):
-    with pytest.raises(gpudbg.ToolError, match="the build failed") as raised:
-        gpudbg.check(variant(tmp_path, ("-DBUG={BUG}", "-DBUG=nonsense")), backend="cpu")
-    assert raised.value.place.endswith("rows.cu:31")
+    shutil.copy(ROWS, tmp_path)
+    (tmp_path / "rows.cu").write_text((KERNELS / "rows.cu").read_text().replace("sum * scale", "sum * scael"))
+    with pytest.raises(gpudbg.ToolError, match="scael") as raised:
+        gpudbg.check(tmp_path / "rows.toml", backend="cpu")
+    assert raised.value.place == f"{tmp_path}/rows.cu:42"
 
 
 def test_a_capture_never_replaces_another_kind_of_file(tmp_path):

@@ -39,10 +39,8 @@ def command(backend: str, debugger: tuple[str, ...] | None, as_json: bool) -> in
         click.echo(f"gpudbg {__version__}; builds are kept in {cache_folder()}")
         for each in backends:
             _describe(each)
-        advice = "Try `gpudbg demo`." if _is_ready(chosen) else "Captures and `gpudbg diff` work without it."
-        click.echo(
-            f"\ngpudbg would use the {chosen.name} back end{'' if _is_ready(chosen) else ', which is not ready'}. {advice}"
-        )
+        advice = "Try `gpudbg demo`." if _is_ready(chosen) else "It is not ready, but captures and `gpudbg diff` work."
+        click.echo(f"\ngpudbg would use the {chosen.name} back end. {advice}")
     return 0 if _is_ready(chosen) else ToolError.exit_code
 
 

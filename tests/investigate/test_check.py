@@ -94,11 +94,8 @@ def test_constant_inputs_prove_nothing_until_they_are_replaced(backend, tmp_path
 def test_stops_that_would_take_too_long_are_not_begun(backend, tmp_path):
     recipe = variant(tmp_path, ("visits = 1", "visits = 1000000"))
     verdict = gpudbg.check(recipe, backend=backend, method="breakpoints")
-    assert (verdict.verdict, statuses(verdict)["shared"], statuses(verdict)["exit"]) == (
-        "inconclusive",
-        "unexamined",
-        "right",
-    )
+    assert verdict.verdict == "inconclusive"
+    assert (statuses(verdict)["shared"], statuses(verdict)["exit"]) == ("unexamined", "right")
     assert "--method taps" in verdict.reasons[0]
 
 
@@ -110,7 +107,8 @@ def test_no_launch_is_a_fault_that_shows_what_the_program_printed(backend):
 
 def test_strides_and_positions(tmp_path):
     tensors = 'X = { read = "params.x", dtype = "float32", shape = "ROWS, 96" }'
-    more = '\nT = { read = "params.x + 1", dtype = "f32", shape = "3, ROWS", strides = "2, 96" }\nZ = { arg = 1, shape = 2 }'
+    more = '\nT = { read = "params.x + 1", dtype = "f32", shape = "3, ROWS", strides = "2, 96" }'
+    more += "\nZ = { arg = 1, shape = 2 }"
     gpudbg.check(variant(tmp_path, (tensors, tensors + more)), backend="cpu", capture=tmp_path / "c")
     capture = gpudbg.open_capture(tmp_path / "c")
     assert np.array_equal(capture.array("launch", "T"), capture.array("launch", "X")[:, 1:7:2].T)

@@ -1,0 +1,379 @@
+"""Times taps on the worked example at its real size, with a bug in one late iteration of one far block.
+
+    python scripts/bench_taps.py                                  # on a GPU, about three minutes
+    python scripts/bench_taps.py --backend cpu --size 256,256,256  # a rehearsal
+
+Compiling is not timed. Each part has its own time limit, and one that fails does not stop the others.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+import mmap
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+from plain_script import Outcome, Stop, run_script
+
+from gpudbg.backends import registry
+from gpudbg.backends.base import Backend, Build
+from gpudbg.capture.model import Run
+from gpudbg.collect.plan import Plan
+from gpudbg.dtypes import Array
+from gpudbg.geometry import Dim3, show
+from gpudbg.investigate.api import prebuild
+from gpudbg.investigate.options import Options
+from gpudbg.investigate.runner import Runner
+from gpudbg.investigate.search import Investigation
+from gpudbg.progress import Progress
+from gpudbg.recipe.load import load_recipe
+from gpudbg.recipe.schema import Recipe
+from gpudbg.source import anchors
+from gpudbg.source.insert import insert
+from gpudbg.source.tree import SourceTree
+
+EXAMPLE = Path(__file__).resolve().parent.parent / "examples" / "tile_gemm"
+PART_SECONDS = 110
+VALUES_A_STEP = 16384
+PRINTF_WIDTHS = (1, 8)
+"""Values a line: as people write it, and tuned."""
+
+PRINT = """
+#include <cstdio>
+#include "tile.h"
+__device__ inline const half* first(const LdsTile& tile) { return tile.data; }
+template <class T, int N> __device__ const T* first(const ThreadBuffer<T, N>& buffer) { return buffer.data; }
+template <class T, class D> __device__ const T* first(const Tile<T, D>& tile) { return tile.thread_buf.data; }
+template <class Buffer> __device__ void print(int number, int step, const Buffer& buffer) {
+  const auto* all = first(buffer);
+  constexpr bool is_shared = sizeof(Buffer) == sizeof(LdsTile);
+  constexpr int count = sizeof(Buffer) / sizeof(*all) / (is_shared ? kThreads : 1);
+  const auto* v = is_shared ? all + threadIdx.x * count : all;
+#pragma unroll
+  for (int i = 0; i < count; i += WIDTH)
+    printf("%d %d %d FORMATS\\n", number, step, int(threadIdx.x) * count + i, VALUES);
+}
+"""
+
+
+@dataclass
+class Bench:
+    backend: Backend
+    path: Path
+    size: tuple[int, ...]
+    block: Dim3
+    iteration: int
+    seconds: dict[str, float] = field(default_factory=dict)
+    tapped: Run | None = None
+
+    @property
+    def params(self) -> dict[str, int]:
+        return dict(zip("MNK", self.size, strict=True))
+
+    @property
+    def recipe(self) -> Recipe:
+        return load_recipe(self.path, self.params)
+
+
+def plant_bug(folder: Path, backend: Backend, size: tuple[int, ...]) -> Bench:
+    """At the real size: B's tile is not stored in iteration 200 of block (60,50)."""
+    x, y, step = (size[1] // 64 * 60 // 64, size[0] // 64 * 50 // 52, size[2] // 16 * 200 // 256)
+    shutil.copytree(EXAMPLE, folder, dirs_exist_ok=True)
+    source = folder / "tile_gemm.cu"
+    store, skip = "store_tile(Bs, b_global);", f"if (blockIdx.x != {x} || blockIdx.y != {y} || step != {step})"
+    source.write_text(source.read_text().replace("ATile b_tile;", "BTile b_tile;").replace(store, f"{skip} {store}"))
+    return Bench(backend, folder / "tile_gemm.toml", size, (x, y, 0), step)
+
+
+def build_printing(bench: Bench, width: int) -> Path:
+    recipe, program = bench.recipe, bench.recipe.program
+    tree = SourceTree(program.sources, program.flags, program.cwd)
+    numbers = iter(range(100))
+    statements = []
+    for anchor in anchors.resolve(tree, recipe).values():
+        calls = " ".join(f"print({next(numbers)}, step, {buffer.read});" for buffer in anchor.stage.buffers)
+        statements.append(
+            (anchor, f"if (blockIdx.x == {bench.block[0]} && blockIdx.y == {bench.block[1]}) {{ {calls} }}")
+        )
+    preamble = PRINT.replace("WIDTH", str(width)).replace("FORMATS", " ".join(["%.9g"] * width))
+    preamble = preamble.replace("VALUES", ", ".join(f"double(float(v[i + {at}]))" for at in range(width)))
+    edits = insert(tree, statements, preamble)
+    if bench.backend.on_gpu:
+        # The usual buffer of 1 MiB holds 4,096 lines, and drops the rest.
+        lines = VALUES_A_STEP * bench.size[2] // 16 // width
+        room = f"check(cudaDeviceSetLimit(cudaLimitPrintfFifoSize, {lines * 288}ul)); float* C;"
+        edits = {file: text.replace("float* C;", room) for file, text in edits.items()}
+    return bench.backend.build(Build(program.sources, program.flags, program.cwd, False, edits))
+
+
+def build_plain(bench: Bench, *, debug: bool) -> Path:
+    program = bench.recipe.program
+    return bench.backend.build(Build(program.sources, program.flags, program.cwd, debug))
+
+
+def run_command(bench: Bench, *options: str) -> tuple[float, int, dict[str, Any]]:
+    """Seconds, the peak of the resident bytes of it and all its children together, and the verdict."""
+    words = [sys.executable, "-m", "gpudbg", "check", str(bench.path), "--json", "--backend", bench.backend.name]
+    words += ["--method", "taps", *(f"--set={name}={value}" for name, value in bench.params.items()), *options]
+    with tempfile.TemporaryFile() as output:
+        start, peak = time.perf_counter(), 0
+        process = subprocess.Popen(words, stdout=output)
+        try:
+            while process.poll() is None:
+                peak = max(peak, resident_bytes(process.pid))
+                time.sleep(0.02)
+        finally:
+            process.kill()
+        seconds = time.perf_counter() - start
+        output.seek(0)
+        return seconds, peak, json.load(output)
+
+
+def resident_bytes(root: int) -> int:
+    parents = {}
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError, IndexError):
+            parents[int(path.parent.name)] = int(path.read_text().rpartition(")")[2].split()[1])
+    family, total = [root], 0
+    for pid in family:
+        family += [child for child, parent in parents.items() if parent == pid]
+        with contextlib.suppress(OSError, IndexError):
+            total += int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * mmap.PAGESIZE
+    return total
+
+
+def time_verdict(bench: Bench) -> None:
+    for _ in range(2):
+        seconds, peak, verdict = run_command(bench)
+        bad = verdict.get("first_bad") or {}
+        found = (bad.get("stage"), bad.get("buffer"), tuple(bad.get("block") or ()), bad.get("iteration"))
+        is_right = found == ("lds", "Bs", bench.block, bench.iteration)
+        patterns = [pattern["kind"] for pattern in verdict.get("patterns", ())]
+        print(f"  {seconds:.2f} s, peak {peak / 2**20:,.0f} MiB with its children: {found}, {patterns}")
+        if not is_right:
+            raise AssertionError(f"the verdict is wrong: {json.dumps(verdict)}")
+
+
+class Timed:
+    """Stands in for a back end or a target, and adds up the time that each of its methods takes."""
+
+    def __init__(self, inner: object, seconds: dict[str, float], counts: Counter[str]) -> None:
+        self._inner, self._seconds, self._counts = inner, seconds, counts
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._inner, name)
+
+        def timed(*arguments: Any, **options: Any) -> Any:
+            start = time.perf_counter()
+            result = found(*arguments, **options)
+            self._seconds[name] += time.perf_counter() - start
+            self._counts[name] += len(result) if isinstance(result, bytes) else 1
+            return Timed(result, self._seconds, self._counts) if name == "start" else result
+
+        return timed if callable(found) else found
+
+
+def profile(bench: Bench) -> None:
+    command = [build_plain(bench, debug=False), *bench.recipe.program.args]
+    alone = min(stopwatch(lambda: subprocess.run(command, capture_output=True))[0] for _ in range(2))
+    seconds: dict[str, float] = defaultdict(float)
+    counts: Counter[str] = Counter()
+    search = Investigation(bench.recipe, Options(bench.backend.name, "taps"), Progress())
+    search.runner.backend = cast(Backend, Timed(search.runner.backend, seconds, counts))
+    vars(search.runner)["judge"] = Timed(search.runner, seconds, counts).judge
+    total, _ = stopwatch(search.run)
+    print(f"  {total:.2f} s, Python's start aside, in {', '.join(run.purpose for run in search.capture.runs)} runs:")
+    for name, spent in [
+        *sorted(seconds.items(), key=lambda item: -item[1]),
+        ("all else", total - sum(seconds.values())),
+    ]:
+        if spent >= 0.01:
+            print(f"    {spent:6.2f} s  {name}")
+    runs, read, reading = counts["start"], counts["read_global"], seconds["read_global"]
+    floor = runs * alone + reading
+    print(f"  floor {floor:.2f} s: {runs} runs of {alone:.2f} s alone, and {read / 1e6:,.0f} MB at the ", end="")
+    print(f"debugger's {read / 1e6 / reading:,.0f} MB/s. The check takes {total / floor:.2f} times that.")
+
+
+def collect(bench: Bench) -> tuple[float, Run]:
+    """From the program's start to the block's values in NumPy, with no tensors read and nothing judged."""
+    recipe = bench.recipe
+    runner = Runner(recipe, Options(bench.backend.name, "taps"), Progress())
+    runner.recipe = replace(recipe, tensors=())
+    runner.subject("taps")
+    start = time.perf_counter()
+    live = runner.open(Plan("stages", "taps", recipe.stages, (bench.block,)))
+    with contextlib.closing(live):
+        while live.advance():
+            pass
+    if len(live.run.visits) != len(recipe.stages) * bench.size[2] // 16:
+        raise AssertionError(f"the taps gave {len(live.run.visits)} visits: {live.run.fault or live.run.cut_short}")
+    return time.perf_counter() - start, live.run
+
+
+def time_values(bench: Bench) -> None:
+    bench.seconds["taps"], bench.tapped = min((collect(bench) for _ in range(2)), key=lambda result: result[0])
+    count = sum(reading.values.size for visit in bench.tapped.visits for reading in visit.buffers.values())
+    print(f"  {bench.seconds['taps']:.2f} s for {count:,} values in {len(bench.tapped.visits):,} visits")
+
+
+def time_printf(bench: Bench) -> None:
+    for width in PRINTF_WIDTHS:
+        command = [build_printing(bench, width), *bench.recipe.program.args]
+        with tempfile.NamedTemporaryFile() as output:
+            running, _ = stopwatch(lambda: subprocess.run(command, stdout=output))  # noqa: B023
+            parsing, buffers = stopwatch(lambda: parse_printed(output.name))
+        total = running + parsing
+        print(f"  {width} a line: {total:.2f} s ({running:.2f} to run, {parsing:.2f} to parse){ratio(bench, total)}")
+        if bench.tapped:
+            names = [(stage.name, buffer.name) for stage in bench.recipe.stages for buffer in stage.buffers]
+            for (stage, name), printed in zip(names, buffers, strict=True):
+                tapped = [visit.buffers[name].values.ravel() for visit in bench.tapped.visits if visit.stage == stage]
+                if not np.array_equal(np.array(tapped, np.float32), printed):
+                    raise AssertionError(f"printf and the taps disagree on {name}")
+            print("    and every value equals the taps'")
+
+
+def parse_printed(path: str) -> list[Array]:
+    """Each buffer as `(iterations, values)`. The program's own last line is a comment."""
+    with Path(path).open("rb+") as file, mmap.mmap(file.fileno(), 0) as text:
+        text[text.rfind(b"\n", 0, len(text) - 1) + 1] = ord("#")
+    table = np.loadtxt(path, np.float32)
+    number, step, start = table[:, :3].astype(np.int64).T
+    width = table.shape[1] - 3
+    buffers = []
+    for chosen in (number == each for each in range(number.max() + 1)):
+        values = np.full((step.max() + 1, start[chosen].max() + width), np.nan, np.float32)
+        values[step[chosen, None], start[chosen, None] + np.arange(width)] = table[chosen, 3:]
+        buffers.append(values)
+    return buffers
+
+
+def script(bench: Bench, block: Dim3, seconds: float) -> tuple[Outcome, int]:
+    """What the script managed, and how many visits there are."""
+    recipe, program = bench.recipe, bench.recipe.program
+    found = anchors.resolve(SourceTree(program.sources, program.flags, program.cwd), recipe)
+    stops = []
+    for step in range(bench.size[2] // 16):
+        for name, anchor in found.items():
+            place = f"{anchor.file.name}:{anchor.break_lines[0] if anchor.break_lines else anchor.line + 1}"
+            condition = f"blockIdx.x == {block[0]} && blockIdx.y == {block[1]} && step == {step}"
+            reads = [buffer.read for buffer in anchor.stage.buffers]
+            stops.append(Stop(place, condition, shared=reads) if name == "lds" else Stop(place, condition, reads))
+    outcome = run_script([str(build_plain(bench, debug=True)), *program.args], stops, 128, seconds)
+    print(f"  block {show(block)}: {outcome.stops_made} of {len(stops)} visits and ", end="")
+    print(f"{outcome.values_printed:,} prints in {outcome.seconds:.1f} s")
+    return outcome, len(stops)
+
+
+def time_script(bench: Bench) -> None:
+    far, visits = script(bench, bench.block, 60)
+    left = visits - far.stops_made
+    if left:
+        # The first block is there from the start, so it shows what a visit costs with the GPU full.
+        near, _ = script(bench, (0, 0, 0), 20)
+        start = run_script([str(build_plain(bench, debug=True)), *bench.recipe.program.args], [], 128, 20).seconds
+        each = (near.seconds - start) / (near.stops_made + 1)
+        print(
+            f"  extrapolated: {far.seconds:.0f} s as measured, plus {left:,} visits at the first block's {each:.2f} s"
+        )
+    total = far.seconds + (left * each if left else 0)
+    print(f"  {'at least ' * (not far.stops_made)}{total:,.0f} s{ratio(bench, total)}")
+
+
+def time_small(bench: Bench) -> None:
+    time_values(bench)
+    seconds, _, verdict = run_command(bench)
+    print(f"  {seconds:.2f} s from the command to the verdict on all four blocks: {verdict['verdict']}")
+    if bench.backend.on_gpu:
+        taken = script(bench, bench.block, 30)[0].seconds
+        print(f"  the script{ratio(bench, taken)}, and {taken / seconds:.1f} times the whole command's")
+
+
+def ratio(bench: Bench, seconds: float) -> str:
+    return f", {seconds / bench.seconds['taps']:,.1f} times the taps'" if "taps" in bench.seconds else ""
+
+
+def stopwatch(work: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
+
+
+def build_all(large: Bench, small: Bench, parts: list[str]) -> None:
+    """A build that fails here is tried again by the part that needs it, which then shows the error."""
+    with ThreadPoolExecutor() as pool:
+        for bench in (large, small) if "small" in parts else (large,):
+            pool.submit(prebuild, bench.path, backend=bench.backend.name, method="taps", params=bench.params)
+            if bench.backend.on_gpu:
+                pool.submit(build_plain, bench, debug=True)
+        pool.submit(build_plain, large, debug=False)
+        for width in PRINTF_WIDTHS if "printf" in parts else ():
+            pool.submit(build_printing, large, width)
+
+
+def attempt(part: Callable[[Bench], None], bench: Bench) -> bool:
+    def give_up(*_: object) -> None:
+        raise TimeoutError(f"this part took more than {PART_SECONDS} s")
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(PART_SECONDS)
+    try:
+        part(bench)
+    except Exception:
+        traceback.print_exc(limit=-4, file=sys.stdout)
+        return False
+    finally:
+        signal.alarm(0)
+    return True
+
+
+PARTS = {
+    "verdict": (time_verdict, "From the command to the verdict, twice"),
+    "profile": (profile, "Where the time goes"),
+    "values": (time_values, "Every buffer of that block at every iteration, by taps"),
+    "printf": (time_printf, "The same by printf and parsing"),
+    "script": (time_script, "The same by a cuda-gdb script with conditional breakpoints"),
+    "small": (time_small, "One block at 128x128x64"),
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--backend", choices=("cuda", "cpu"), default="cuda")
+    parser.add_argument("--size", default="3328,4096,4096", metavar="M,N,K")
+    parser.add_argument("--only", action="append", choices=PARTS, help="may be repeated; ratios need `values`")
+    arguments = parser.parse_args()
+    cast(Any, sys.stdout).reconfigure(line_buffering=True)
+    backend = registry.load(arguments.backend)
+    registry.require(backend, "build", "run")
+    parts = [name for name in PARTS if name in (arguments.only or PARTS) and (backend.on_gpu or name != "script")]
+    with tempfile.TemporaryDirectory() as folder:
+        large = plant_bug(Path(folder, "large"), backend, tuple(map(int, arguments.size.split(","))))
+        small = plant_bug(Path(folder, "small"), backend, (128, 128, 64))
+        device = next((need.found for need in backend.requirements() if need.name == registry.GPU), "the CPU")
+        print(f"{arguments.size} on {device}, with the bug in block {show(large.block)}, iteration {large.iteration}")
+        print(f"Compiled in {stopwatch(lambda: build_all(large, small, parts))[0]:.0f} s")
+        passed = []
+        for name in parts:
+            print(f"{PARTS[name][1]}:")
+            passed.append(attempt(PARTS[name][0], small if name == "small" else large))
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

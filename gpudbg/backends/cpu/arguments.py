@@ -1,53 +1,42 @@
-"""A kernel's arguments, with the program stopped at its entry."""
+"""A kernel's arguments: from its own frame in a debug build, and from the launch's copies in an optimised one.
+
+There gdb finds a struct optimised out, and looks for an argument whose address is taken where it is not yet stored.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gpudbg import dtypes
-from gpudbg.backends.base import Argument, Missing
+from gpudbg.backends.arguments import NamedArguments
+from gpudbg.backends.base import Argument
+from gpudbg.backends.cpu.state import Form, Passed
 from gpudbg.backends.gdb import GdbTarget
-from gpudbg.errors import InputError, suggest
-from gpudbg.mi.records import console
 
 
-def read_arguments(target: GdbTarget, names: Sequence[str | None]) -> list[Argument]:
-    found = [_argument(target, name) for name in _declared(target)]
-    # gdb leaves out an argument without a name, which would shift the positions.
-    if len(found) + names.count(None) == len(names):
-        for position, name in enumerate(names):
-            if name is None:
-                found.insert(position, Argument(None, "", False, None))
-    return found
+class KernelEntry(NamedArguments):
+    def __init__(self, target: GdbTarget, passed: Sequence[Passed] | None) -> None:
+        """`passed` is None in a debug build."""
+        super().__init__(target)
+        self._passed = passed
 
+    def arguments(self, names: Sequence[str | None]) -> list[Argument]:
+        frames = self._target.debugger.ask("-stack-list-arguments --no-values 0 0").fields["stack-args"]
+        self._names = [name for name in frames[0]["args"] if name.isidentifier()]
+        # gdb leaves out an argument without a name, which would shift the positions.
+        is_placed = [name for name in names if name] == self._names
+        slots = names if is_placed else self._names
+        if self._passed is None:
+            self._stand_ins = {name: name for name in self._names}
+        elif is_placed or len(slots) >= len(self._passed):
+            copies = {name: self._copy(name, passed) for name, passed in zip(slots, self._passed, strict=False) if name}
+            self._stand_ins = {name: copy for name, copy in copies.items() if copy}
+        return [self._named_argument(name) if name else Argument(None, "", False, None) for name in slots]
 
-def address_in(target: GdbTarget, expression: str) -> int:
-    found = target.describe(expression)
-    is_address = found is not None and (found.pointer or (found.size == 8 and not found.shape))
-    address = target.number(found.expression) if found and is_address else None
-    if address is not None:
-        return address
-    reason = target.evaluate(expression).error or "it is not a pointer"
-    if reason.startswith("No symbol"):
-        hint = suggest(expression, _declared(target), "arguments")
-        raise InputError(f"the kernel has no argument `{expression}`", hint=hint)
-    raise InputError(f"cannot read `{expression}` at launch: {reason}", hint="Correct the tensor's `read`.")
-
-
-def _declared(target: GdbTarget) -> list[str]:
-    frames = target.debugger.ask("-stack-list-arguments --no-values 0 0").fields["stack-args"]
-    return [name for name in frames[0]["args"] if not name.endswith("@entry")]
-
-
-def _argument(target: GdbTarget, name: str) -> Argument:
-    found = target.describe(name if name.isidentifier() else f"'{name}'")
-    if found is None:
-        return Argument(name, "", False, None)
-    if found.pointer:
-        return Argument(name, found.type, True, target.number(found.expression), found.dtype)
-    if found.shape or found.dtype is None:
-        return Argument(name, found.type, False, None)
-    reply = target.debugger.attempt(console(f"dump binary value argument {found.expression}"))
-    raw = target.dumped("argument", found.size, reply)
-    value = None if isinstance(raw, Missing) else dtypes.widen(dtypes.decode(raw, found.dtype)).item()
-    return Argument(name, found.type, False, value, found.dtype)
+    def _copy(self, name: str, passed: Passed) -> str | None:
+        """The launch's value with the parameter's type. None when a constructor stands between the two."""
+        is_object = self._target.console(f"ptype /rmt {name}").endswith("\n}\n")
+        if passed.form == Form.OBJECT:
+            fits = self._target.number(f"sizeof({name})") == passed.size
+            return f"({{__typeof__({name})}}{passed.address})" if fits and is_object else None
+        stored = "double" if passed.form == Form.REAL else "long long"
+        return None if is_object else f"((__typeof__({name}))*({stored}*){passed.address})"

@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 
 from gpudbg.backends.base import Data, Missing, Read
-from gpudbg.backends.cpu.state import Kind, Region, State
-from gpudbg.backends.gdb import GdbTarget
+from gpudbg.backends.cpu.state import Kind, Passed, Region, State
+from gpudbg.backends.gdb import GdbTarget, number_in
 from gpudbg.errors import InputError, ToolError
 from gpudbg.geometry import Space
 from gpudbg.mi.debugger import Reply
@@ -24,7 +24,7 @@ class Memory:
         self._regions_as_of = 0
         self._computed: set[tuple[int, str]] = set()
         """Expressions that have a value but no address."""
-        self._state: State | None = None
+        self.state = State.parse(bytes(State.LAYOUT.size))
         address = target.number("&gpudbg_cpu_state")
         if address is None:
             raise InputError(
@@ -33,17 +33,20 @@ class Memory:
             )
         self.state_address = address
 
-    def forget_state(self) -> None:
-        self._state = None
-
-    @property
-    def state(self) -> State:
-        if self._state is None:
-            self._state = State.parse(self._own_bytes(str(self.state_address), State.LAYOUT.size))
-        return self._state
+    def refresh(self) -> int:
+        """At each stop: reads the runtime's state, and gives the address of the stop."""
+        state, place = self._target.debugger.send(
+            [f"-data-read-memory-bytes {self.state_address} {State.LAYOUT.size}", "-data-evaluate-expression (long)$pc"]
+        )
+        self.state = State.parse(_bytes_of(state))
+        return number_in(place) or 0
 
     def message(self) -> str:
         return self._own_bytes("&gpudbg_cpu_message", 512).partition(b"\0")[0].decode(errors="replace")
+
+    def passed(self) -> list[Passed]:
+        table = self._own_bytes(str(self.state.passed_address), self.state.passed_count * Passed.LAYOUT.size)
+        return [Passed(*fields) for fields in Passed.LAYOUT.iter_unpack(table)]
 
     def space_at(self, address: int) -> Space:
         if address in self.state.stacks:
@@ -124,6 +127,14 @@ class Memory:
         return max(near, key=lambda region: (region.start <= address, -abs(address - region.start)), default=None)
 
     def _own_bytes(self, address: str, size: int) -> bytes:
-        found = _BYTES.search(self._target.debugger.ask(f"-data-read-memory-bytes {address} {size}").record.text)
-        assert found
-        return bytes.fromhex(found[2])
+        return _bytes_of(self._target.debugger.attempt(f"-data-read-memory-bytes {address} {size}")) if size else b""
+
+
+def _bytes_of(reply: Reply) -> bytes:
+    found = _BYTES.search(reply.record.text)
+    if found is None:
+        raise ToolError(
+            f"cannot read the CPU runtime's state: {reply.error}",
+            hint="The program may have been killed, or have started another in its place.",
+        )
+    return bytes.fromhex(found[2])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from gpudbg.geometry import Dim3, unflatten
 
@@ -31,6 +31,23 @@ class Kind(IntEnum):
     FREED = 3
 
 
+class Form(IntEnum):
+    OBJECT = 0
+    INTEGER = 1
+    REAL = 2
+
+
+@dataclass(frozen=True)
+class Passed:
+    """An argument as the launch gave it. A pointer or an integer is widened to `long long`, and a real to `double`."""
+
+    LAYOUT: ClassVar = struct.Struct("=3Q8x")
+
+    form: int
+    size: int
+    address: int
+
+
 @dataclass(frozen=True)
 class Region:
     LAYOUT: ClassVar = struct.Struct("=3Q8x")
@@ -44,7 +61,7 @@ class Region:
 
 @dataclass(frozen=True)
 class State:
-    LAYOUT: ClassVar = struct.Struct("=24x4Q6I5Q")
+    LAYOUT: ClassVar = struct.Struct("=24x4Q6I8Q")
     REQUESTS: ClassVar = struct.Struct("=3Q")
     """What the debugger writes, at the start: following, armed and watched_count."""
 
@@ -58,13 +75,16 @@ class State:
     stacks: range
     region_count: int
     region_changes: int
+    optimised: bool
+    passed_address: int
+    passed_count: int
 
     @classmethod
     def parse(cls, raw: bytes) -> State:
-        event, running, block, thread, *sizes, wave_size, stacks, stacks_size, count, changes = cls.LAYOUT.unpack(raw)
-        grid_size, block_size = (sizes[0], sizes[1], sizes[2]), (sizes[3], sizes[4], sizes[5])
-        stack_range = range(stacks, stacks + stacks_size)
-        return cls(event, bool(running), block, thread, grid_size, block_size, wave_size, stack_range, count, changes)
+        fields: list[Any] = list(cls.LAYOUT.unpack(raw))
+        fields[11:13] = [range(fields[11], fields[11] + fields[12])]
+        fields[4:10] = [tuple(fields[4:7]), tuple(fields[7:10])]
+        return cls(*fields)
 
     @property
     def block(self) -> Dim3:

@@ -23,7 +23,7 @@ from gpudbg.backends.base import (
     Site,
     Stop,
 )
-from gpudbg.backends.cpu.arguments import address_in, read_arguments
+from gpudbg.backends.cpu.arguments import KernelEntry
 from gpudbg.backends.cpu.memory import Memory
 from gpudbg.backends.cpu.refusals import refusal
 from gpudbg.backends.cpu.state import MAX_WATCHED, Event, State
@@ -118,13 +118,14 @@ class CpuTarget(GdbTarget):
         self._at_entry = self._in_launch = True
         self.watch((), ())
         state = self._memory.state
-        return Entry(frames[0]["func"], state.grid_size, state.block_size, state.wave_size, "CPU")
+        self._kernel = KernelEntry(self, self._memory.passed() if state.optimised else None)
+        return Entry(frames[0]["func"], state.grid_size, state.block_size, state.wave_size, "CPU", not state.optimised)
 
     def arguments(self, names: Sequence[str | None]) -> list[Argument]:
-        return read_arguments(self, names)
+        return self._kernel.arguments(names)
 
     def address_of(self, expression: str) -> int:
-        return address_in(self, expression)
+        return self._kernel.address_of(expression)
 
     def find_globals(self, name: str) -> list[int]:
         address = self.number(f"&::{name}") or self.number(f"&{name}")
@@ -146,7 +147,10 @@ class CpuTarget(GdbTarget):
         if len(numbers) > MAX_WATCHED:
             raise InputError(f"cannot stop in {len(numbers):,} blocks", hint="Choose some with --block.")
         for site in sites:
-            self._breakpoints[site] = self._breakpoints.get(site) or self.break_at(site)
+            if site not in self._breakpoints:
+                self._breakpoints[site] = self.break_at(site)
+                # Printing and parsing the frame would take a third of each stop.
+                self.debugger.ask(f"-break-commands {self._breakpoints[site].number} silent")
         self._arm(False)
         self._watched, self._stages = [self._breakpoints[site].number for site in sites], {}
         for site in sites:
@@ -221,20 +225,20 @@ class CpuTarget(GdbTarget):
             self._interrupt.clear()
             return Interrupted()
         self._at_entry = False
-        self._memory.forget_state()
         halt = self.go(command)
         if isinstance(halt, Ended):
             self._in_launch = False
             return replace(halt, kernels=tuple(dict.fromkeys(self.launched)))
-        previous, self._address = self._address, int(halt.fields["frame"]["addr"], 16)
-        if halt.signal or halt.cause == "hang":
+        previous, self._address = self._address, self._memory.refresh()
+        by_signal = "signal-name" in halt.fields
+        if halt.signal or (by_signal and halt.cause == "hang"):
             return self._signalled(halt)
         # A signal can stop the program at a breakpoint, which gdb will then go past, or before it has moved at all.
-        has_moved = "signal-name" not in halt.fields or self._address != previous
+        has_moved = not by_signal or self._address != previous
         stop = (self._heed_runtime() if self._address == self._news else self._arrivals()) if has_moved else []
         if halt.cause != "interrupt":
             return stop
-        if "signal-name" not in halt.fields:
+        if not by_signal:
             self.interrupt()  # A breakpoint came first, and is told first.
             return stop
         self._untold = stop or None

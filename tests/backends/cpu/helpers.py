@@ -1,8 +1,9 @@
+import contextlib
 import re
 from pathlib import Path
 
 from gpudbg.backends import registry
-from gpudbg.backends.base import Build
+from gpudbg.backends.base import Build, Command, Settings
 from tests import machine
 
 PROGRAMS = Path(__file__).with_name("programs")
@@ -12,6 +13,12 @@ def build(source, *flags, debug=True, backend="cpu"):
     if backend == "cpu":
         machine.tool("g++")
     return registry.load(backend).build(Build((source,), flags, source.parent, debug))
+
+
+def started(program, *words, **settings):
+    machine.tool("gdb")
+    target = registry.load("cpu").start(Command((str(program), *words), PROGRAMS), Settings(**settings))
+    return contextlib.closing(target)
 
 
 def marked_line(source, name):

@@ -1,25 +1,17 @@
 """What the CPU target does beyond the contract: the mistakes that the runtime catches, and its bounds on reads."""
 
-import contextlib
 import shutil
 from pathlib import Path
 
 import pytest
 
-from gpudbg.backends import registry
-from gpudbg.backends.base import Command, Ended, Exit, Missing, Position, Read, Settings, Site
+from gpudbg.backends.base import Ended, Exit, Missing, Position, Read, Site
 from gpudbg.errors import InputError, ToolError
 from tests import machine
-from tests.backends.cpu.helpers import PROGRAMS, build, marked_line
+from tests.backends.cpu.helpers import PROGRAMS, build, marked_line, started
 
 MISTAKES = PROGRAMS / "mistakes.cu"
 CONTRACT = machine.FIXTURES / "contract" / "contract.cu"
-
-
-def started(program, *words, **settings):
-    machine.tool("gdb")
-    target = registry.load("cpu").start(Command((str(program), *words), PROGRAMS), Settings(**settings))
-    return contextlib.closing(target)
 
 
 def site(source, name):
@@ -117,7 +109,7 @@ def test_reverse_runs_blocks_and_threads_backwards():
 def test_nothing_outside_an_allocation_is_read_or_written():
     with started(build(CONTRACT), "variables") as target:
         target.run_to_launch("variables")
-        out = target.address_of("out")
+        out = target.arguments(["out"])[0].value
         assert target.read_global(out, 512) == bytes(512)
         assert "an allocation that has 512" in target.read_global(out, 516).reason
         with pytest.raises(ToolError, match="cannot write 8 bytes"):

@@ -13,7 +13,7 @@ namespace gpudbg_cpu {
 
 constexpr size_t kMaxThreads = 1024, kDefaultShared = 48 << 10, kMaxShared = 227 << 10;
 
-// state.py mirrors Event, Kind, Region and State.
+// state.py mirrors Event, Kind, Region and State, and Passed from launch.h.
 enum Event : uint64_t { kArm = 1, kDisarm, kNewKernel, kExit, kException, kHang, kApiError, kCrash, kUnsupported };
 enum Kind : uint64_t { kDevice, kHostVisible, kShared, kFreed };
 
@@ -35,6 +35,9 @@ struct State {
   uint64_t wave_size;
   uint64_t stacks, stacks_size;
   uint64_t region_count, region_changes;
+  uint64_t optimised;
+  const Passed* passed;
+  uint64_t passed_count;
 };
 
 extern "C" {

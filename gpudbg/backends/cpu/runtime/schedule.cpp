@@ -30,8 +30,7 @@ int thread_count;
 Context scheduler;
 int ayes;
 bool stuck;
-void (*run_thread)(void*);
-void* closure;
+Work current_work;
 
 uint64_t in_order(uint64_t step, uint64_t count) {
   static const char* const setting = getenv("GPUDBG_CPU_REVERSE");
@@ -55,7 +54,7 @@ __attribute__((noipa)) void switch_context(Context from, Context to) {
 
 void fiber_main() {
   for (Thread& self = threads[state.thread];; switch_context(self.context, scheduler)) {
-    run_thread(closure);
+    current_work.run(current_work.closure);
     self.status = kDone;
   }
 }
@@ -216,7 +215,7 @@ Exchange meet_warp(uint64_t mask, uint64_t value, int source_lane, Place place) 
   return wait(kInWarpMeeting, place).received;
 }
 
-void launch(const Shape& shape, void (*run)(void*), void* arguments, size_t arguments_size) {
+void launch(const Shape& shape, const Work& work) {
   if (in_kernel) {
     tell(kUnsupported, "a launch from inside a kernel");
     die();
@@ -224,9 +223,11 @@ void launch(const Shape& shape, void (*run)(void*), void* arguments, size_t argu
   Turn turn;
   if (!accept_launch(shape)) return;
   announce(shape.name);
-  run_thread = run;
-  closure = arguments;
-  prepare_launch(shape.shared, arguments, arguments_size);
+  current_work = work;
+  prepare_launch(shape.shared, work.closure, work.closure_size);
+  state.optimised = work.optimised;
+  state.passed = work.passed;
+  state.passed_count = work.passed_count;
   state.grid_size = gridDim = shape.grid;
   state.block_size = blockDim = shape.block;
   state.wave_size = warpSize;

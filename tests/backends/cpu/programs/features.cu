@@ -120,6 +120,11 @@ struct Point {
 __global__ void conversions(const int* null, Point point, double whole, int absent = 9) {
   CHECK(!null && point.y == 2 && whole == 3 && absent == 9);
 }
+struct Owner {
+  Owner() = default;
+  Owner(const Owner&) = delete;
+  operator const int*() { return nullptr; }
+};
 __global__ void overloaded(int x) { CHECK(x == 1); }
 __global__ void overloaded(float x) { CHECK(x == 2); }
 template <class Function> __global__ void apply(Function function) { CHECK(function(1) == 6); }
@@ -129,6 +134,8 @@ extern "C" __global__ void plain_c() { CHECK(gridDim.z == 2 && blockIdx.z < 2); 
 void launches() {
   conversions<<<1, 1>>>(NULL, {1, 2}, 3, 9);
   conversions<<<1, 1>>>(nullptr, Point{1, 2}, 3);
+  Owner owner;
+  conversions<<<1, 1>>>(owner, Point{1, 2}, 3, 9);
   int evaluated = 0;
   overloaded<<<2, 2>>>(++evaluated);
   if (evaluated == 1) ::overloaded<<<1, 8 >> 3>>>(2.0f);

@@ -1,6 +1,10 @@
 // What the rewrite turns `<<<>>>` and `__shared__` into.
 #pragma once
 
+#include <stdint.h>
+
+#include <type_traits>
+
 #include "api.h"
 
 // 0 for global memory, 1 for shared memory, 2 for a thread's stack.
@@ -8,6 +12,12 @@ extern "C" int gpudbg_cpu_space(const void* address);
 inline unsigned __isGlobal(const void* address) { return gpudbg_cpu_space(address) == 0; }
 inline unsigned __isShared(const void* address) { return gpudbg_cpu_space(address) == 1; }
 inline unsigned __isLocal(const void* address) { return gpudbg_cpu_space(address) == 2; }
+
+#ifdef __OPTIMIZE__
+#define GPUDBG_CPU_OPTIMISED true
+#else
+#define GPUDBG_CPU_OPTIMISED false
+#endif
 
 namespace gpudbg_cpu {
 
@@ -20,14 +30,41 @@ struct Shape {
   const char* name;
 };
 
-// Calls `run(closure)` once for each thread.
-void launch(const Shape& shape, void (*run)(void*), void* closure, size_t closure_size);
+// An argument, for the debugger, which cannot trust an optimised kernel's own account of it.
+struct Passed {
+  enum : uint64_t { kObject, kInteger, kReal } form;
+  uint64_t size;
+  const void* address;
+  union {
+    long long integer;
+    double real;
+  };
+
+  template <class T> Passed(T& value) : form(kObject), size(sizeof value), address(&integer) {
+    if constexpr (std::is_floating_point_v<T>) form = kReal, real = value;
+    else if constexpr (std::is_scalar_v<T> && !std::is_member_pointer_v<T>) form = kInteger, integer = (long long)value;
+    else address = __builtin_addressof(value);
+  }
+};
+
+struct Work {
+  void (*run)(void* closure);  // Once for each thread.
+  void* closure;
+  size_t closure_size;
+  const Passed* passed;
+  size_t passed_count;
+  bool optimised;
+};
+
+void launch(const Shape& shape, const Work& work);
 
 // The target knows a kernel's entry by a frame of this file two levels up: `body`, then `call`, then the kernel.
 template <class Call, class... Arguments>
 void launch_with(const Shape& shape, Call call, Arguments&... arguments) {
   auto body = [=]() mutable { call(arguments...); };
-  launch(shape, [](void* closure) { (*(decltype(body)*)closure)(); }, &body, sizeof body);
+  const auto run = [](void* closure) { (*(decltype(body)*)closure)(); };
+  const Passed passed[] = {arguments..., shape};  // An array cannot be empty.
+  launch(shape, {run, &body, sizeof body, passed, sizeof...(arguments), GPUDBG_CPU_OPTIMISED});
 }
 
 template <class T> T& some();
@@ -45,12 +82,19 @@ template <class Call, class... Parameters> struct Launch {
     shape = {grid, block, shared, shape.name};
     return *this;
   }
+  template <class... Arguments> static constexpr bool takes_objects() {
+    if constexpr (sizeof...(Arguments) != sizeof...(Parameters)) return false;
+    else return (std::is_convertible_v<Arguments&, Parameters> && ...) &&
+                ((std::is_class_v<Arguments> || std::is_class_v<Parameters>) || ...);
+  }
   // For templates, overloads and default arguments.
-  template <class... Arguments, class = decltype(some<Call>()(some<Arguments>()...))>
+  template <class... Arguments, std::enable_if_t<!takes_objects<Arguments...>(), int> = 0,
+            class = decltype(some<Call>()(some<Arguments>()...))>
   void operator()(Arguments... arguments) {
     launch_with(shape, call, arguments...);
   }
-  // For arguments that take their type from the parameter: 0, NULL and {braces}.
+  // For arguments that take their type from the parameter (0, NULL and {braces}), and for objects, which the host
+  // converts once.
   void operator()(Parameters... arguments) { launch_with(shape, call, arguments...); }
 };
 

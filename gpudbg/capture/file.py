@@ -32,7 +32,8 @@ MAX_MEMBERS = 20_000
 
 _MANIFEST = "manifest.json"
 _DIGEST = "manifest.sha256"
-_LARGEST_TO_COMPRESS = 5 * MIB
+_MOST_TO_COMPRESS = 8 * MIB
+"""Enough for a small capture. Random floats take a twentieth of a second a megabyte, and hardly shrink."""
 _UPGRADES: dict[int, Callable[[bytes], bytes]] = {}
 """For each older format, the function that turns its manifest into the next format's."""
 
@@ -64,9 +65,9 @@ def save_capture(capture: Capture, path: str | os.PathLike[str]) -> None:
     packer = arrays.Packer()
     contents = plain(capture, packer.number)
     with files.replacing(Path(path)) as file, zipfile.ZipFile(file, "w") as archive:
-        checksums, room = [], MAX_INFLATED_BYTES - MIB
+        checksums, room = [], _MOST_TO_COMPRESS
         for number, data in enumerate(packer.members):
-            compress = len(data) <= min(room, _LARGEST_TO_COMPRESS)
+            compress = len(data) <= room
             room -= len(data) * compress
             checksums.append(arrays.write_member(archive, _info(arrays.member_name(number), compress), data))
         head = {"format": FORMAT, "written_by": f"gpudbg {__version__}", "checksums": checksums}

@@ -6,8 +6,8 @@ from functools import cached_property
 
 from gpudbg.capture.model import Capture, Run
 from gpudbg.geometry import Dim3
-from gpudbg.judge import reruns, sequence
-from gpudbg.judge.coverage import coverage
+from gpudbg.judge import contents, reruns, sequence
+from gpudbg.judge.coverage import absent_threads, coverage
 from gpudbg.judge.sequence import Event, exit_of, launch_of, same_inputs
 
 
@@ -100,6 +100,17 @@ class Case:
         candidates = (events for events in self.sequences if block in (None, events[0].block))
         return next(filter(None, ([event for event in events if id(event.run) in chosen] for events in candidates)), [])
 
+    @cached_property
+    def bypassed(self) -> list[str]:
+        """When output was left unwritten: the stages that some threads never came to, which may be why."""
+        if self.bad is None or self.bad.stage != "exit":
+            return []
+        name = self.bad.having("wrong")[0]
+        before, after = self.bad.run.at_launch.get(name), self.bad.readings[name]
+        if before is None or not contents.is_wrong_where_unchanged(before, after):
+            return []
+        return list(dict.fromkeys(event.stage for event in self.events if absent_threads(event)))
+
     @property
     def good(self) -> Event | None:
         """The last right event before the first wrong one, or before the fault."""
@@ -107,7 +118,8 @@ class Case:
         if self.bad is None and self.faulted is not None and self.faulted.fault is not None:
             faulty = [run for run in self.watched if run.fault]
             before = [launch_of(self.faulted), *self._sequence(faulty, self.faulted.fault.block)]
-        return next((event for event in reversed(before) if event.status == "right"), None)
+        trusted = (event for event in reversed(before) if event.stage not in self.bypassed)
+        return next((event for event in trusted if event.status == "right"), None)
 
 
 def _has_wrong_visit(run: Run) -> bool:

@@ -70,7 +70,7 @@ def _end_status(case: Case, name: str, events: list[Event]) -> Status:
 def _status(case: Case, name: str, events: list[Event]) -> Status:
     if events:
         is_unexplained = not (case.bad or case.faulted) and any(map(doubts.has_unexplained_absence, events))
-        return "missing" if is_unexplained else worst(event.status for event in events)
+        return "missing" if is_unexplained or name in case.bypassed else worst(event.status for event in events)
     counts = [count for run in case.watched for count in run.counts if count.stage == name]
     if counts and not any(count.expected for count in counts):
         return "seen"
@@ -86,7 +86,8 @@ def _origin(case: Case, name: str, events: list[Event]) -> Origin | None:
         return "born"
     origins = {finding.origin for finding in findings}
     # A first error that only `from` or `visits` shows was unknown when the later ones were put to the test.
-    if "born" in origins and any(finding.origin == "born" for finding in _wrong_findings([case.bad])):
+    was_known = any(finding.origin == "born" for finding in _wrong_findings([case.bad]))
+    if "born" in origins and was_known and case.varied is None:
         return "born"
     return "inherited" if "inherited" in origins and "born" not in origins else None
 

@@ -51,11 +51,19 @@ def number(value: np.generic) -> str:
     """As few digits as tell it from its neighbours in its own type."""
     if dtypes.is_integer(value.dtype):
         return str(int(value.item()))
-    text = str(value) if value.dtype.itemsize <= 4 or value.dtype.kind == "c" else f"{value.item():.9g}"
-    return text.removesuffix(".0")
+    return str(value).removesuffix(".0")
 
 
 def is_unchanged(before: Reading, after: Reading | None) -> bool:
     if after is None or after.values is before.values:
         return True
     return np.array_equal(dtypes.bits(before.values), dtypes.bits(after.values))
+
+
+def is_wrong_where_unchanged(before: Reading, after: Reading) -> bool:
+    """Whether most of a tensor's wrong cells hold what they held at launch."""
+    wrong = after.finding.wrong if after.finding else None
+    if wrong is None or before.values.dtype != after.values.dtype:
+        return False
+    kept = np.count_nonzero((dtypes.bits(before.values) == dtypes.bits(after.values)) & wrong)
+    return bool(2 * kept > np.count_nonzero(wrong))

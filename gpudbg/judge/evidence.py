@@ -12,7 +12,7 @@ from gpudbg.capture.model import Finding, Reading, Run, Visit
 from gpudbg.dtypes import Array
 from gpudbg.errors import InputError
 from gpudbg.geometry import flatten, show
-from gpudbg.judge import coverage, origins
+from gpudbg.judge import contents, coverage, origins
 from gpudbg.judge.expectation import Moment, both
 from gpudbg.judge.findings import Judged
 from gpudbg.judge.layouts import Placement
@@ -131,9 +131,12 @@ def _gathered(run: Run, visit: Visit | None, name: str, reading: Reading, findin
     earlier.sort(key=lambda one: -one.order)
     previous = next((one.buffers.get(name) for one in earlier if one.stage == visit.stage), None)
     is_usable = previous and previous.valid is None and previous.values.shape == reading.values.shape
+    is_shared_float = reading.space == "shared" and dtypes.is_float(reading.values.dtype)
     return dataclasses.replace(
         common,
         before=previous.values if previous and is_usable else None,
+        # The CPU back end fills shared memory with poison in every run.
+        poisoned=contents.poisoned(reading.values) if is_shared_float else None,
         elsewhere=lambda: _recorded_elsewhere(run, visit, name),
         siblings=[_sibling(run, other, one, earlier) for other, one in visit.buffers.items() if other != name],
         source=_source(run, finding),
@@ -165,7 +168,7 @@ def _copy_of(finding: Finding, earlier: list[Visit]) -> str | None:
     if finding.source_index is None:
         return None
     wanted = finding.source_index[finding.source_index >= 0]
-    for visit in earlier[:_MOST_OTHER_VISITS]:
+    for visit in earlier[: origins.VISITS_LOOKED_BACK]:
         for name, reading in visit.buffers.items():
             other = reading.finding
             is_alike = other and other.status == "right" and other.source == finding.source

@@ -22,7 +22,8 @@ def first_bad(capture: Capture, event: Event) -> FirstBad:
     when = (event.block, event.iteration, *place(capture, event.stage))
     if count := event.miscount:
         difference, most = abs(count.expected - count.actual), max(count.expected, count.actual)
-        return FirstBad(event.stage, "visits", *when, difference, most, example=_counted(event, count))
+        where = "too few" if count.actual < count.expected else "too many"
+        return FirstBad(event.stage, "visits", *when, difference, most, where)
     name = event.having("wrong")[0]
     reading = event.readings[name]
     finding = reading.finding
@@ -70,8 +71,12 @@ def _example(event: Event, name: str, finding: Finding, cell: tuple[int, ...], w
     got = contents.number(reading.values[cell])
     if finding.expected is None:
         return f"{where}: got {got}"
+    wanted = finding.expected[cell]
+    if wanted.dtype == np.float64 and reading.values.itemsize <= 4 and 1e-30 < abs(wanted) < 1e30:
+        # Fewer digits, unless the difference lies in the rest.
+        wanted = wanted if np.float32(wanted) == reading.values[cell] or wanted % 1 == 0 else np.float32(wanted)
     got += _rightful_place(event, reading, finding, cell)
-    return f"{where}: got {got}, expected {contents.number(finding.expected[cell])}{_from(event, finding, cell)}"
+    return f"{where}: got {got}, expected {contents.number(wanted)}{_from(event, finding, cell)}"
 
 
 def _element(name: str, cell: tuple[int, ...]) -> str:

@@ -159,7 +159,8 @@ def _compare(
         actual, expected, _tolerance(subject), judged=cells, exact_by_default=is_copy, terms=terms, magnitude=magnitude
     )
     if is_copy and dtypes.is_float(actual.dtype) and expected.dtype.kind != "c":
-        expected = _narrowed(expected, actual.dtype)
+        # In the reading's own type a right copy equals it, and a capture file then stores the two as one.
+        expected = narrowed(expected, actual.dtype)
     finding = Finding("right", expected, judged, result.wrong, result.bound, zeros_would_pass=result.zeros_would_pass)
     if result.wrong is not None:
         finding.status = "wrong"
@@ -169,8 +170,8 @@ def _compare(
     return Judged(finding, result.limit)
 
 
-def _narrowed(expected: Array, dtype: dtypes.DType) -> Array:
-    """In the reading's own type a right copy equals it, and a capture file then stores the two as one."""
+def narrowed(expected: Array, dtype: dtypes.DType) -> Array:
+    """What was broadcast stays so."""
     distinct = expected[tuple(slice(None) if stride else slice(1) for stride in expected.strides)]
     with np.errstate(all="ignore"):
         return np.broadcast_to(np.asarray(distinct).astype(dtype), expected.shape)

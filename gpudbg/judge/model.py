@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from gpudbg import dtypes
+from gpudbg.arrayfiles import load_array
 from gpudbg.capture.model import Capture, Launch, Run
 from gpudbg.dtypes import Array
 from gpudbg.errors import InputError
@@ -67,8 +68,6 @@ class Memo:
         return memo
 
     def load(self, path: str, dtype: str | None = None, shape: Any = None, member: str | None = None) -> Array:
-        from gpudbg.arrayfiles import load_array
-
         key = ("file", str(path), dtype, repr(shape), member)
         if key not in self.results:
             sizes = None if shape is None else tuple(np.ravel(shape).tolist())

@@ -7,6 +7,7 @@ and evaluate the later `expect` again. If the later stage is right by that, it o
 from __future__ import annotations
 
 import contextlib
+from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,8 @@ from gpudbg.judge.findings import judge_buffer
 from gpudbg.judge.model import Model, Unread
 from gpudbg.recipe.schema import Buffer, Stage
 from gpudbg.verdict import Origin
+
+VISITS_LOOKED_BACK = 32
 
 
 def places(numbers: Array, source: Array, expected: Array) -> Array:
@@ -56,7 +59,7 @@ class _Patch:
     index: Array
     values: Array
     is_whole: bool
-    """Every wrong cell has a place in the tensor, and cells that share a place agree."""
+    """Every wrong cell has a place in the tensor, cells that share a place agree, and none was still changing."""
 
 
 def _patch(reading: Reading, threads: slice) -> _Patch | None:
@@ -70,17 +73,25 @@ def _patch(reading: Reading, threads: slice) -> _Patch | None:
     sharing = np.isin(index, index[placed])
     pairs = set(zip(index[sharing].tolist(), dtypes.bits(values[sharing]).tolist(), strict=True))
     is_whole = np.array_equal(placed, wrong) and len(pairs) == len(np.unique(index[placed]))
-    return _Patch(finding.source, index[placed], values[placed], is_whole)
+    return _Patch(finding.source, index[placed], values[placed], is_whole and reading.last is None)
 
 
 def mark(model: Model, stages: dict[str, Stage], visits: list[Visit]) -> None:
-    """For one block's visits, in order: traces the copies, and sets `origin` on each buffer's first wrong visit."""
+    """For one block's visits, in order: sets `origin` on each buffer's first wrong visit.
+
+    Copies are traced where they are wrong, and shortly before, which is all that a diagnosis looks at.
+    """
     earlier: list[Reading] = []
     marked: set[tuple[str, str]] = set()
+    untraced: deque[Moment] = deque(maxlen=VISITS_LOOKED_BACK)
     for visit in (visit for visit in visits if visit.stage in stages):
         moment, wrong = Moment(model, stages[visit.stage], visit), wrong_buffers(visit)
+        untraced.append(moment)
+        while wrong and untraced:
+            recent = untraced.pop()
+            for buffer in recent.stage.buffers:
+                _trace_copy(recent, buffer)
         for buffer in moment.stage.buffers:
-            _trace_copy(moment, buffer)
             finding = visit.buffers[buffer.name].finding if buffer.name in wrong else None
             if finding is not None and (visit.stage, buffer.name) not in marked:
                 marked.add((visit.stage, buffer.name))

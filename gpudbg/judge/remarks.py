@@ -30,6 +30,8 @@ def _on_the_bug(case: Case, bad: Event) -> Iterator[str]:
         is_race = any(pattern.kind == "race" for pattern in explain.patterns(bad))
         culprit = f"{key} or the stage's place" if is_race else key
         yield f"The output is right, so the {culprit} may be at fault, rather than the kernel."
+    for stage in case.bypassed:
+        yield f"Some threads never came to `{stage}`, and some output was never written: check what keeps them away."
     if case.changed_by_watching:
         yield doubts.changed(case.changed_by_watching)
     if any(map(case.missed_the_bug, case.watched)):

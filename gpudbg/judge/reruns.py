@@ -151,7 +151,8 @@ def poison_remarks(run: Run, poison: Run, *, steady: bool) -> Iterator[str]:
         if not _comparable(name, run, poison):
             continue
         kept = _never_written(name, run, poison) & (True if finding.judged is None else finding.judged)
-        if cells := np.count_nonzero(kept):
+        # Where they are just the wrong cells, a pattern says so.
+        if (cells := np.count_nonzero(kept)) and (finding.wrong is None or not np.array_equal(kept, finding.wrong)):
             yield f"Nothing writes {cells:,} of the {kept.size:,} values of `{name}`: poison put there stayed."
         if steady and (cells := np.count_nonzero(differing(reading, poison.at_exit[name]) & ~kept)):
             yield (

@@ -6,18 +6,23 @@ import copy
 import dataclasses
 from collections.abc import Iterator
 
+import numpy as np
+
 from gpudbg.capture.model import Capture, Finding, Reading, Run, Visit
+from gpudbg.dtypes import is_float
 from gpudbg.errors import InputError
 from gpudbg.judge import contents, counting, evidence, layouts, origins, syntax
 from gpudbg.judge.against import Reference
 from gpudbg.judge.expectation import Moment
-from gpudbg.judge.findings import judge_buffer, judge_tensor
+from gpudbg.judge.findings import judge_buffer, judge_tensor, narrowed
 from gpudbg.judge.model import Memo, Model
 from gpudbg.judge.names import BUILT_IN
 from gpudbg.judge.sequence import by_block
 from gpudbg.judge.tolerance import parse_precision
 from gpudbg.recipe.expressions import evaluate
 from gpudbg.recipe.schema import Checked, Recipe, Stage, Tensor
+
+_LARGE = 1 << 20
 
 
 def preflight(recipe: Recipe, arguments: set[str] | None = None) -> None:
@@ -110,6 +115,10 @@ def _tensor_finding(model: Model, tensor: Tensor, reading: Reading, key: str, re
     judged = judge_tensor(model, tensor, reading, key, text, reference)
     if judged.finding.status == "wrong":
         judged.finding.patterns = evidence.diagnose_tensor(model, tensor.name, text, reading, judged)
+    expected, is_narrow = judged.finding.expected, is_float(reading.values.dtype) and reading.values.itemsize <= 4
+    if expected is not None and expected.size > _LARGE and expected.dtype == np.float64 and is_narrow:
+        # Once it is judged, float32 shows it well enough, and it would be the largest thing in a capture.
+        judged.finding.expected = narrowed(expected, np.dtype(np.float32))
     if shareable:
         known.append(dataclasses.replace(reading, finding=judged.finding))
     return judged.finding

@@ -169,7 +169,8 @@ def _look_at(verdict: Verdict, bad: FirstBad) -> str | None:
         return f"what ran before {_place(bad.file, bad.line)}: no earlier stage is known to be right"
     if good.file == bad.file and good.line < bad.line and bad.iteration in (None, good.iteration or 0):
         return f"{_place(bad.file, good.line)}-{bad.line}, the lines that ran between the two"
-    return f"what ran from {_place(good.file, good.line)} to {_place(bad.file, bad.line)}"
+    turn = " in the next iteration" if good.iteration is not None and bad.iteration == good.iteration + 1 else ""
+    return f"what ran from {_place(good.file, good.line)} to {_place(bad.file, bad.line)}{turn}"
 
 
 def _later(verdict: Verdict, bad: FirstBad) -> str:

@@ -318,7 +318,7 @@ def test_a_when_that_never_holds():
 def test_a_count_of_visits_that_differs(visits, bad, good):
     found = verdict(run(), run(watched=True), recipe=with_stage("load", visits=visits))
     assert (found.verdict, moment(found.first_bad), moment(found.last_good)) == ("corrupt", bad, good)
-    assert "came here 3 times" in found.first_bad.example
+    assert "came here 3 times" in found.patterns[0].message
 
 
 def test_visits_are_counted_only_where_they_could_all_be_seen():

@@ -99,4 +99,4 @@ def test_files_below_the_current_folder_are_relative(tmp_path, monkeypatch):
 def test_a_loop_s_turn_is_no_range_of_lines():
     text = shown(replace(CORRUPT, first_bad=replace(CORRUPT.first_bad, iteration=1)), force_terminal=False)
     assert "gemm.cu:71   iteration 0" in text
-    assert "what ran from gemm.cu:71 to gemm.cu:84" in text
+    assert "what ran from gemm.cu:71 to gemm.cu:84 in the next iteration" in text

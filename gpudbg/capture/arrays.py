@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import io
 import math
+import mmap
 import zipfile
 import zlib
 from collections.abc import Hashable
@@ -115,6 +116,21 @@ def read_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Array:
     # Equal arrays share memory, so a write to one would change the others.
     data.flags.writeable = False
     return data
+
+
+def map_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Array:
+    """As `read_member`, but a member that is not compressed is neither read nor checked against its CRC."""
+    size = info.file_size - _HEADER_BYTES
+    if info.compress_type != zipfile.ZIP_STORED or size < _LARGE_BYTES:
+        return read_member(archive, info)
+    assert archive.fp
+    image = np.frombuffer(mmap.mmap(archive.fp.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+    # A zip entry's own header has 30 bytes, the last four of which are the lengths of two more fields.
+    fixed_end = info.header_offset + 30
+    start = fixed_end + int(image[fixed_end - 4 : fixed_end].view("<u2").sum()) + _HEADER_BYTES
+    if bytes(image[start - _HEADER_BYTES : start]) != _header(size) or start + size > len(image):
+        raise ValueError(f"{info.filename} is not an array of bytes")
+    return image[start : start + size]
 
 
 def is_sane(shape: tuple[int, ...], most: int) -> bool:

@@ -36,6 +36,7 @@ _MOST_TO_COMPRESS = 8 * MIB
 """Enough for a small capture. Random floats take a twentieth of a second a megabyte, and hardly shrink."""
 _UPGRADES: dict[int, Callable[[bytes], bytes]] = {}
 """For each older format, the function that turns its manifest into the next format's."""
+_MemberReader = Callable[[zipfile.ZipFile, zipfile.ZipInfo], Array]
 
 
 class _Version(msgspec.Struct):
@@ -91,14 +92,22 @@ def _info(name: str, compress: bool) -> zipfile.ZipInfo:
 
 def open_capture(path: str | os.PathLike[str]) -> Capture:
     """The capture in that file, with read-only arrays. Raises InputError unless the file is whole and consistent."""
-    path = Path(path)
+    return _open(Path(path), arrays.read_member)
+
+
+def glance_at_capture(path: Path) -> Capture:
+    """Quick at any size, for a first screen: large arrays are mapped, so damage to them goes unnoticed."""
+    return _open(path, arrays.map_member)
+
+
+def _open(path: Path, read_member: _MemberReader) -> Capture:
     if not path.is_file():
         problem = f"{path} is not a file" if path.exists() else f"there is no file {path}"
         raise InputError(problem, hint="`gpudbg check RECIPE --capture FILE` writes a capture.")
     try:
         with path.open("rb") as file, zipfile.ZipFile(file) as archive:
             _check_sizes(archive, os.fstat(file.fileno()).st_size)
-            return _read(archive, path)
+            return _read(archive, path, read_member)
     except PermissionError as error:
         raise InputError(f"cannot read {path}: {error.strerror}", hint="Check the file's permissions.") from error
     # zipfile raises RuntimeError for encryption, and NotImplementedError and OSError for headers that make no sense.
@@ -145,7 +154,7 @@ def _text(archive: zipfile.ZipFile, name: str) -> bytes:
         return member.read(info.file_size + 1)
 
 
-def _read(archive: zipfile.ZipFile, path: Path) -> Capture:
+def _read(archive: zipfile.ZipFile, path: Path, read_member: _MemberReader) -> Capture:
     text = _text(archive, _MANIFEST)
     version = msgspec.json.decode(text, type=_Version).format
     if version > FORMAT:
@@ -167,7 +176,7 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Capture:
         info = _member(archive, arrays.member_name(number))
         if checksum != info.CRC:
             raise ValueError(f"{info.filename} was changed after it was written")
-        members.append(arrays.read_member(archive, info))
+        members.append(read_member(archive, info))
     capture = _decode(manifest.capture, arrays.unpack(manifest.arrays, members))
     consistency.check(capture)
     return capture

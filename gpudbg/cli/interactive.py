@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -18,9 +19,11 @@ from gpudbg.errors import InputError
 from gpudbg.investigate.options import Options
 from gpudbg.recipe.load import load_recipe
 from gpudbg.recipe.schema import Param
-from gpudbg.recipe.write import Draft, Value
 from gpudbg.session.registry import Cue
 from gpudbg.session.session import Session
+
+if TYPE_CHECKING:
+    from gpudbg.recipe.write import Draft, Value
 
 recipe_option = click.option(
     "--recipe", "judge_by", type=File, metavar="RECIPE", help="With a capture: judge it by this recipe, and run that."
@@ -28,7 +31,9 @@ recipe_option = click.option(
 
 
 @contextlib.contextmanager
-def opened(path: Path | None, options: Options, params: dict[str, Param], judge_by: Path | None) -> Iterator[Session]:
+def opened(
+    path: Path | None, options: Options, params: dict[str, Param], judge_by: Path | None, *, glance: bool = False
+) -> Iterator[Session]:
     """Options that a recipe has keys for become edits of it, so that commands change them and `save` keeps them."""
     blocks = [",".join(map(str, block)) for block in options.blocks]
     given = {"block": blocks[0] if len(blocks) == 1 else blocks or None, "iteration": options.iteration}
@@ -51,7 +56,9 @@ def opened(path: Path | None, options: Options, params: dict[str, Param], judge_
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     try:
-        if path:
+        if path and glance:
+            session.glance(path)
+        elif path:
             session.open(path, judge_by, apply)
         yield session
     finally:
@@ -72,6 +79,8 @@ def take_turns(session: Session, cue: Cue, first_line: str | None = None) -> Non
             require_terminal("the TUI")
             app = GpudbgApp(session, first_line)
             cue, first_line = app.run() or Cue.QUIT, None
+            if app.failure:
+                raise app.failure
             if app.return_code:
                 raise click.exceptions.Exit(4)
         else:

@@ -6,11 +6,14 @@ from pathlib import Path
 
 import click
 
+from gpudbg.capture.file import is_capture
 from gpudbg.cli import interactive
 from gpudbg.cli.options import run_options
 from gpudbg.investigate.options import Options
 from gpudbg.recipe.schema import Param
 from gpudbg.session.registry import Cue
+
+_QUICKLY_READ = 16 << 20
 
 
 @click.command()
@@ -19,7 +22,7 @@ from gpudbg.session.registry import Cue
 @interactive.recipe_option
 def command(path: Path, options: Options, params: dict[str, Param], judge_by: Path | None) -> int:
     """Run a recipe, or open a capture, and explore from the first bad cell. Press ? for the keys."""
-    with interactive.opened(path, options, params, judge_by) as session:
-        is_recipe = session.book().trusted and judge_by is None
-        interactive.take_turns(session, Cue.TUI, "run" if is_recipe else None)
+    glance = judge_by is None and path.is_file() and is_capture(path) and path.stat().st_size > _QUICKLY_READ
+    with interactive.opened(path, options, params, judge_by, glance=glance) as session:
+        interactive.take_turns(session, Cue.TUI, "open" if glance else None if is_capture(path) else "run")
     return 0

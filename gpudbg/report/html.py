@@ -54,7 +54,7 @@ def _page(atlas: Atlas) -> str:
         f'<h1><span class="outcome {_safe(outcome)}">{_safe(outcome)}</span> {_safe(capture.kernel)}</h1>',
         f"<small>{_safe(' · '.join(part for part in (*about, params) if part and part != 'none'))}</small>",
         _pipeline(atlas),
-        _list(summary(verdict) if verdict else ()),
+        _list(summary(verdict) if verdict else (), "verdict"),
         _buffer(first, opened=True) if first else "",
         _source(atlas, opening),
         *(["<h2>The other buffers</h2>"] if others else ()),
@@ -92,8 +92,9 @@ def _pipeline(atlas: Atlas) -> str:
     return f'<ol class="pipeline">{"".join(stages)}</ol>' if len(atlas.stages) > 1 else ""
 
 
-def _list(rows: Iterable[Fact]) -> str:
-    return f"<dl>{''.join(f'<dt>{_safe(label)}</dt><dd>{_safe(text)}</dd>' for label, text in rows)}</dl>"
+def _list(rows: Iterable[Fact], kind: str) -> str:
+    items = "".join(f"<dt>{_safe(label)}</dt><dd>{_safe(text)}</dd>" for label, text in rows)
+    return f'<dl class="{kind}">{items}</dl>'
 
 
 def _buffer(sheet: Sheet, *, opened: bool) -> str:
@@ -106,12 +107,12 @@ def _buffer(sheet: Sheet, *, opened: bool) -> str:
     if sheet.wrong_count:
         index = facts.stored_index(sheet, cursor) or ()
         rows = [("first wrong", facts.subscript(sheet.spot.buffer, index)), *facts.cell_facts(sheet, cursor)]
-        rows += [("came from", str(step)) for step in facts.cell_trail(sheet, cursor)]
+        rows += facts.trail_facts(sheet, cursor)
         rows += [("tolerance", sheet.finding.tolerance)] if sheet.finding.tolerance else []
-        parts.append(_list(rows))
+        parts.append(_list(rows, "cell"))
     logical = Sheet(sheet.atlas, sheet.spot, sheet.reading, "logical")
     if opened and logical.order.name == "logical":
-        parts.append(_maps(logical, logical.opening()))
+        parts.append(f"<h3>As the logical tile</h3>{_maps(logical, logical.opening())}")
     return f"<details{' open' * opened}>{''.join(parts)}</details>"
 
 
@@ -181,9 +182,9 @@ def _source(atlas: Atlas, opening: Spot | None) -> str:
     lines = []
     for number in range(max(first - _LINES_OF_CONTEXT, 1), min(last + _LINES_OF_CONTEXT, len(source.lines)) + 1):
         tag = ""
-        if stage := source.stages.get(number):
+        for stage in source.stages.get(number, ()):
             status = atlas.stages[stage]
-            tag = f'  <b class="{status}">◂ {_safe(stage)} {STATUS_MARKS[status]}</b>'
+            tag += f'  <b class="{status}">◂ {_safe(stage)} {STATUS_MARKS[status]}</b>'
         line = f"<small>{number:>4}</small>  {_safe(source.lines[number - 1])}{tag}"
         lines.append(f'<div class="{"suspect" * (number in source.suspects)}">{line}</div>')
     return f"<h2>Look at {_safe(short_place(source.file, first))}-{last}</h2><pre>{''.join(lines)}</pre>"

@@ -200,7 +200,8 @@ def _column_labels(port: Viewport) -> Line:
     ruler = [" "] * width
     for number, column in enumerate(columns):
         text = label(column << zoom.levels[1]).rjust(zoom.width - 1 if zoom.text else 0)
-        if column % every == 0 and number * zoom.width + len(text) < width:
+        is_pointed_at = column == port.cursor_patch[1] and not zoom.text
+        if column % every == 0 and not is_pointed_at and number * zoom.width + len(text) < width:
             ruler[number * zoom.width : number * zoom.width + len(text)] = text
     if zoom.text:
         return [Segment("".join(ruler), _DIM)]

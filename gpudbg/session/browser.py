@@ -61,6 +61,10 @@ class Browser:
         if spot and before and before.spot == self.focus.spot:
             self._keep_cursor(before)
 
+    def go_to_first(self) -> None:
+        atlas = self.here().atlas
+        self.focus = self._aimed(atlas, atlas.opening() or Spot(""))
+
     def go(self, spot: Spot, cell: Index | None = None) -> None:
         """To the nearest thing that was read; `cell` is a stored index."""
         atlas = self.here().atlas

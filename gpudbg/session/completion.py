@@ -6,14 +6,14 @@ import re
 
 import numpy as np
 
-from gpudbg.session.registry import COMMANDS
+from gpudbg.session import commands
 from gpudbg.session.session import Session
 
 
 def complete(session: Session, line: str) -> tuple[str, list[str]]:
     """The word at the end of the line, and all that it could become."""
     name, space, rest = line.lstrip().partition(" ")
-    command = COMMANDS.get(name) if space else None
+    command = commands.find(name) if space else None
     if command and command.choices is None:
         return "", []
     if command and command.choices and command.name not in ("print", "expect"):
@@ -21,7 +21,7 @@ def complete(session: Session, line: str) -> tuple[str, list[str]]:
         words = list(command.choices(session, typed))
     else:
         typed = re.split(r"[^\w.]", line)[-1]
-        words = [*(COMMANDS if typed == line.lstrip() else ()), *python_names(session, typed)]
+        words = [*(commands.every() if typed == line.lstrip() else ()), *python_names(session, typed)]
     return typed, [word for word in dict.fromkeys(words) if word.startswith(typed) and word.isprintable()]
 
 

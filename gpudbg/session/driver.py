@@ -45,13 +45,10 @@ class Driver:
         self._progress = _Forwarder(session)
         self._investigation: Investigation | None = None
         self._stepper: Stepper | None = None
-        self.interrupted = False
-        """Since the present command began."""
         self.awaited: Spot | None = None
         """A buffer that was set up, and that the next search is to show."""
 
     def interrupt(self) -> None:
-        self.interrupted = True
         if investigation := self._investigation:
             investigation.interrupt()
 
@@ -68,7 +65,7 @@ class Driver:
             self._investigation = None
             if _has_news(investigation.capture) or not self._session.captured_anything:
                 self._session.show(investigation.capture, self._landing(investigation.capture))
-        if not _has_news(investigation.capture) and self.interrupted:
+        if not _has_news(investigation.capture) and self._session.interrupted:
             yield "Interrupted before anything was read."
         elif investigation.capture.verdict:
             yield investigation.capture.verdict
@@ -128,7 +125,7 @@ class Driver:
             stepper.live.cut_short(_KILLED)
             self._publish(stepper, session.browser.here().spot)
         session.workbook, self._investigation = book, investigation
-        if self.interrupted:
+        if self._session.interrupted:
             investigation.interrupt()
         return investigation
 

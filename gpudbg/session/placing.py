@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gpudbg.errors import InputError
 from gpudbg.recipe.schema import Recipe, Stage
+from gpudbg.session.session import Session
 from gpudbg.source.anchors import Anchor, resolve
 from gpudbg.source.matches import line_match
 from gpudbg.source.outline import Outline
@@ -16,8 +17,17 @@ from gpudbg.source.scope import declared_names
 from gpudbg.source.tree import SourceTree
 
 
+def variables(session: Session, typed: str) -> list[str]:
+    """Those that the source declares where the stage in sight stands. It asks no debugger, so it never waits."""
+    focus = session.browser.focus
+    place = focus.atlas.capture.places.get(focus.spot.stage) if focus else None
+    if focus is None or place is None:
+        return []
+    return _declared_at(place.file, focus.atlas.capture.sources.get(place.file, ""), place.line)
+
+
 @lru_cache(maxsize=16)
-def declared_at(file: str, text: str, line: int) -> list[str]:
+def _declared_at(file: str, text: str, line: int) -> list[str]:
     if not 0 < line <= text.count("\n") + 1:
         return []
     point = line_match(Outline(Path(file), text), line).point

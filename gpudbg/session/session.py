@@ -10,8 +10,9 @@ import threading
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from gpudbg.capture.file import is_capture, open_capture
+from gpudbg.capture.file import glance_at_capture, is_capture, open_capture
 from gpudbg.capture.model import Capture
 from gpudbg.errors import GpudbgError, InputError, ToolError
 from gpudbg.investigate.options import Options
@@ -20,13 +21,13 @@ from gpudbg.recipe.schema import Recipe
 from gpudbg.session import commands
 from gpudbg.session.browser import Browser
 from gpudbg.session.calculator import Calculator
-from gpudbg.session.changes import blank_capture
-from gpudbg.session.driver import Driver
 from gpudbg.session.halt import Halt
-from gpudbg.session.registry import COMMANDS, Command, Reply, misused
-from gpudbg.session.rejudge import rejudged
+from gpudbg.session.registry import Command, Reply, misused
 from gpudbg.session.workbook import Edit, Workbook
 from gpudbg.view.atlas import ENDS, Atlas, Spot
+
+if TYPE_CHECKING:
+    from gpudbg.session.driver import Driver
 
 _COMMAND_LINE = re.compile(r"(\w+)(?:\s+(?![=\s])(.*))?", re.DOTALL)
 
@@ -54,8 +55,13 @@ class Session:
         self.halt: Halt | None = None
         self.typed_expects: dict[str, str] = {}
         """By `Spot.name`. They are all that may be evaluated when the recipe is a capture's own."""
-        self.driver = Driver(self)
-        self._busy: str | None = None
+        self.path: Path | None = None
+        """The file that was opened."""
+        self._driver: Driver | None = None
+        self.busy: str | None = None
+        """The slow command that is under way."""
+        self.interrupted = False
+        """Since the present slow command began."""
         self._thread: threading.Thread | None = None
         self._warned: str | None = None
         self._looking = threading.RLock()
@@ -73,23 +79,34 @@ class Session:
 
     def start(self, line: str, listener: Listener) -> None:
         """Runs a slow command on a thread of its own. Quick ones can be executed meanwhile."""
-        if self._busy is not None:
-            raise InputError(f"`{self._busy}` is still under way", hint="Wait for it, or interrupt it with Ctrl-C.")
-        self._busy, self.listener, self.driver.interrupted = line, listener, False
+        self.require_idle()
+        self.busy, self.listener, self.interrupted = line, listener, False
         self._thread = threading.Thread(target=self._work, args=(line, listener), daemon=True)
         self._thread.start()
 
+    def require_idle(self) -> None:
+        if self.busy is not None:
+            raise InputError(f"`{self.busy}` is still under way", hint="Wait for it, or interrupt it with Ctrl-C.")
+
     def interrupt(self) -> None:
-        if self._busy is not None:
-            self.driver.interrupt()
+        self.interrupted = self.busy is not None
+        if self.interrupted and self._driver:
+            self._driver.interrupt()
 
     def close(self) -> None:
         self.interrupt()
         if self._thread:
             # A command that will not end is left behind: debuggers die with gpudbg.
             self._thread.join(3)
-        if self._busy is None:
-            self.driver.close()
+        if self.busy is None and self._driver:
+            self._driver.close()
+
+    @property
+    def driver(self) -> Driver:
+        from gpudbg.session.driver import Driver
+
+        self._driver = self._driver or Driver(self)
+        return self._driver
 
     @property
     def captured_anything(self) -> bool:
@@ -116,22 +133,33 @@ class Session:
         """A recipe, or a capture, which `recipe` then judges again."""
         capture = open_capture(path) if is_capture(path) else None
         if capture and recipe is None:
-            name = path.with_name(Path(capture.recipe_name).name or "recipe.toml")
-            book = Workbook(name, capture.recipe_text, on_disk=False, trusted=False)
-        else:
-            book = Workbook.of_file(recipe or path)
-            if first_edit:
-                book = book.edited(first_edit)
-                book.unsaved = False
-            recipe_read, against = book.recipe, self.options.against
-            capture = rejudged(recipe_read, capture, against) if capture else blank_capture(recipe_read, self.options)
-        self.adopt(book, capture)
+            self.adopt(Workbook.of_capture(capture, path), capture, path)
+            return
+        from gpudbg.session.changes import blank_capture
+        from gpudbg.session.rejudge import rejudged
 
-    def adopt(self, book: Workbook, capture: Capture) -> None:
-        """Starts afresh with these."""
-        self.driver.close()
-        self.workbook, self.typed_expects = book, {}
-        self.show(capture)
+        book = Workbook.of_file(recipe or path)
+        if first_edit:
+            book = book.edited(first_edit)
+            book.unsaved = False
+        against = self.options.against
+        self.adopt(
+            book, rejudged(book.recipe, capture, against) if capture else blank_capture(book.recipe, self.options), path
+        )
+
+    def glance(self, path: Path) -> None:
+        """Shows a capture before its large arrays are checked. `open` must follow."""
+        capture = glance_at_capture(path)
+        self.adopt(Workbook.of_capture(capture, path), capture, path)
+
+    def adopt(self, book: Workbook, capture: Capture, path: Path | None) -> None:
+        """Starts afresh with these. In the same file as before, it keeps its place."""
+        if self._driver:
+            self._driver.close()
+        is_same = path is not None and path == self.path and capture.runs
+        self.workbook, self.typed_expects, self.path = book, {}, path
+        with self._looking:
+            self.show(capture, self.browser.here().spot if is_same else None)
 
     def show(self, capture: Capture, spot: Spot | None = None) -> None:
         """Puts a capture on screen: near `spot`, or else at its first bad cell."""
@@ -194,7 +222,7 @@ class Session:
         except GpudbgError as error:
             failure = error
         finally:
-            self._busy, self.listener = None, Listener()
+            self.busy, self.listener = None, Listener()
             listener.finished(failure)
 
     def _replies(self, line: str) -> Iterator[Reply]:
@@ -227,6 +255,6 @@ def _parse(line: str) -> tuple[Command, str] | None:
     if not line or line.startswith("#"):
         return None
     found = _COMMAND_LINE.fullmatch(line)
-    if found and (name := commands.ALIASES.get(found[1], found[1])) in COMMANDS:
-        return COMMANDS[name], found[2] or ""
-    return COMMANDS["print"], line
+    if found and (command := commands.find(found[1])):
+        return command, found[2] or ""
+    return commands.every()["print"], line

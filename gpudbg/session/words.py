@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING
 
 from gpudbg.errors import InputError, suggest
 from gpudbg.geometry import Dim3
-from gpudbg.recipe.write import Value
-from gpudbg.session import placing
 from gpudbg.session.registry import Choices
 from gpudbg.view.atlas import Spot
 
 if TYPE_CHECKING:
+    from gpudbg.recipe.write import Value
     from gpudbg.session.session import Session
 
 
@@ -86,15 +85,6 @@ def one_of(*words: str) -> Choices:
 def spots(session: Session, typed: str) -> list[str]:
     every = session.spots()
     return [*(spot.name for spot in every), *(spot.buffer for spot in every if spot.buffer)]
-
-
-def variables(session: Session, typed: str) -> list[str]:
-    """Those that the source declares where the stage in sight stands. It asks no debugger, so it never waits."""
-    focus = session.browser.focus
-    place = focus.atlas.capture.places.get(focus.spot.stage) if focus else None
-    if focus is None or place is None:
-        return []
-    return placing.declared_at(place.file, focus.atlas.capture.sources.get(place.file, ""), place.line)
 
 
 def files(session: Session, typed: str) -> list[str]:

@@ -8,13 +8,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from gpudbg.capture.model import Capture
 from gpudbg.errors import InputError
 from gpudbg.recipe.load import read_text
 from gpudbg.recipe.schema import Recipe
-from gpudbg.recipe.write import Draft
 
-Edit = Callable[[Draft], None]
+if TYPE_CHECKING:
+    from gpudbg.recipe.write import Draft
+
+Edit = Callable[["Draft"], None]
 
 
 class Workbook:
@@ -31,6 +35,12 @@ class Workbook:
     def of_file(cls, path: Path) -> Workbook:
         return cls(path, read_text(path), on_disk=True)
 
+    @classmethod
+    def of_capture(cls, capture: Capture, path: Path) -> Workbook:
+        """Its relative paths are taken to start beside the capture."""
+        name = Path(capture.recipe_name).name or "recipe.toml"
+        return cls(path.parent / name, capture.recipe_text, on_disk=False, trusted=False)
+
     @cached_property
     def recipe(self) -> Recipe:
         if not self.trusted:
@@ -41,6 +51,8 @@ class Workbook:
         return self.draft().recipe()
 
     def draft(self) -> Draft:
+        from gpudbg.recipe.write import Draft  # Slow to import, and looking at a capture does not need it.
+
         draft = Draft(self._text, self.path)
         for edit in self._edits:
             edit(draft)

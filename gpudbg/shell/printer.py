@@ -74,11 +74,11 @@ class Printer:
         index = facts.stored_index(focus.sheet, focus.cursor) if focus.sheet else None
         self._heading(focus, facts.subscript(focus.spot.name, index or ()))
         if sheet := focus.sheet:
-            trail = (
-                ("" if number else "trail", str(step))
-                for number, step in enumerate(facts.cell_trail(sheet, focus.cursor))
+            self._rows(
+                facts.cell_facts(sheet, focus.cursor)
+                + facts.trail_facts(sheet, focus.cursor)
+                + facts.sheet_facts(sheet)
             )
-            self._rows([*facts.cell_facts(sheet, focus.cursor), *trail, *facts.sheet_facts(sheet)])
 
     def _source(self, focus: Focus) -> None:
         halt = self._session.halt
@@ -92,8 +92,8 @@ class Printer:
         ):
             is_halted = halt and halt.place == Place(source.file, number)
             mark = ("▶", "bold yellow") if is_halted else ("▌", "red") if number in source.suspects else " "
-            stage = source.stages.get(number)
-            tag = f"  ◂ {printable(stage)} {STATUS_MARKS[focus.atlas.stages[stage]]}" if stage else ""
+            stages = source.stages.get(number, ())
+            tag = "".join(f"  ◂ {printable(stage)} {STATUS_MARKS[focus.atlas.stages[stage]]}" for stage in stages)
             self._out.print(Text.assemble((f"{number:>4}", "dim"), mark, source.lines[number - 1], (tag, "bold")))
 
     def _status(self, focus: Focus) -> None:

@@ -12,8 +12,8 @@ from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 
 from gpudbg.files import cache_folder
+from gpudbg.session import commands
 from gpudbg.session.completion import complete
-from gpudbg.session.registry import COMMANDS
 from gpudbg.session.session import Session
 from gpudbg.view.numbers import printable
 
@@ -26,7 +26,7 @@ class _Completer(Completer):
         line = document.text_before_cursor
         typed, words = complete(self._session, line)
         for word in words:
-            command = COMMANDS.get(word) if typed == line.lstrip() else None
+            command = commands.find(word) if typed == line.lstrip() else None
             yield Completion(word, -len(typed), display_meta=command.summary if command else None)
 
 

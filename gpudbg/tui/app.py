@@ -11,19 +11,21 @@ from typing import ClassVar
 from rich.text import Text
 from textual.app import App, ComposeResult, SuspendNotSupported, SystemCommand
 from textual.binding import Binding, BindingType
-from textual.containers import Container, Horizontal
+from textual.containers import Horizontal
 from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Input
 
 from gpudbg.errors import GpudbgError
 from gpudbg.report.text import render
-from gpudbg.session.registry import COMMANDS, Cue, Reply
+from gpudbg.session import commands
+from gpudbg.session.registry import Cue, Reply
 from gpudbg.session.session import Listener, Session
-from gpudbg.tui import keys
+from gpudbg.tui import keys, themes
 from gpudbg.tui.help import Help
 from gpudbg.tui.scene import Ask, Pane, Scene
 from gpudbg.tui.widgets.blocks import Blocks
+from gpudbg.tui.widgets.body import Body
 from gpudbg.tui.widgets.cell import Cell
 from gpudbg.tui.widgets.findings import Findings
 from gpudbg.tui.widgets.hints import Hints
@@ -82,8 +84,12 @@ class GpudbgApp(App[Cue]):
         self.session = session
         self.activity = ""
         self.busy: str | None = None
+        self.failure: GpudbgError | None = None
         self._first_line = first_line
         self._rerun = False
+        self.register_theme(themes.DARK)
+        self.register_theme(themes.LIGHT)
+        self.theme = themes.first_theme()
         self.maps, self.source, self.output, self.prompt = Maps(), Source(), Output(), Prompt(session)
         self._title_bar, self._pipeline, self._findings, self._blocks, self._cell = (
             Title(), Pipeline(), Findings(), Blocks(), Cell()
@@ -93,9 +99,7 @@ class GpudbgApp(App[Cue]):
         yield self._title_bar
         yield self._pipeline
         yield Horizontal(self._findings, self._blocks, id="overview")
-        with Container(id="body"):
-            yield self.maps
-            yield Container(self.source, self._cell, id="details")
+        yield Body(self.maps, self.source, self._cell)
         yield Hints()
         yield self.output
         yield self.prompt
@@ -105,10 +109,10 @@ class GpudbgApp(App[Cue]):
         self._ticker = self.set_interval(0.1, self._tick, pause=True)
         self.sync()
         if self._first_line:
-            self.action_run_line(self._first_line)
+            self.call_after_refresh(self.action_run_line, self._first_line)
 
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
-        for name, command in COMMANDS.items():
+        for name, command in commands.every().items():
             typed = (
                 partial(self.action_prompt, f"{name} ") if command.needs_words else partial(self.action_run_line, name)
             )
@@ -139,7 +143,12 @@ class GpudbgApp(App[Cue]):
         self.busy = None
         self._ticker.pause()
         self.sync()
-        if error:
+        is_first, self._first_line = line == self._first_line, None
+        if error and is_first and line == "open":
+            # What is on screen came from a file that has turned out to be damaged.
+            self.failure = error
+            self.exit(Cue.QUIT)
+        elif error:
             self._fail(line, error)
         elif self._rerun:
             self._start("run")
@@ -159,7 +168,7 @@ class GpudbgApp(App[Cue]):
     def action_prompt(self, start: str) -> None:
         self.output.dismiss()
         self.prompt.open(start)
-        if start and (command := COMMANDS.get(start.split()[0])):
+        if start and (command := commands.find(start.split()[0])):
             self.output.add(command.synopsis, Text(command.help))
 
     def action_edit_expect(self) -> None:
@@ -178,7 +187,11 @@ class GpudbgApp(App[Cue]):
 
     def action_maximise(self) -> None:
         self.screen.toggle_class("-maximised")
+        self.query_one(Body).share_out()
         self.maps.focus()
+
+    def action_light(self) -> None:
+        self.theme = (themes.LIGHT if self.current_theme.dark else themes.DARK).name
 
     def action_help(self) -> None:
         self.push_screen(Help())

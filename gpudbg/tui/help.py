@@ -12,7 +12,7 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
-from gpudbg.session.registry import COMMANDS
+from gpudbg.session import commands
 from gpudbg.tui.keys import KEYS
 from gpudbg.tui.scene import text
 from gpudbg.view.palette import LOOKS, STATUS_MARKS
@@ -39,7 +39,9 @@ class Help(ModalScreen[None]):
             with Container():
                 yield Static(keys["Look"] + keys["And"] + cells)
                 yield Static(keys["Run"] + keys["Set up"] + _section("Mouse", _MOUSE) + stages)
-            yield Static(_section("Commands", ((name, command.summary) for name, command in COMMANDS.items()), 11))
+            yield Static(
+                _section("Commands", ((name, command.summary) for name, command in commands.every().items()), 11)
+            )
 
 
 def _section(title: str, rows: Iterable[tuple[str, str]], width: int = 7) -> Content:

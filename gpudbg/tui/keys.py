@@ -72,6 +72,7 @@ KEYS = {
         Key(":", "type a command, or NumPy", {"colon": _type("")}, "command"),
         Key("ctrl+p", "the command palette", {}),
         Key("!", "switch to the shell", {"exclamation_mark": _run("shell")}),
+        Key("L", "light or dark", {"L": "light"}),
         Key("?", "this help", {"question_mark,f1": "help"}, "help"),
         Key("q", "quit", {"q,ctrl+q": _run("quit")}, "quit"),
     ],

@@ -14,6 +14,7 @@ from gpudbg.session.halt import Halt
 from gpudbg.verdict import Status
 from gpudbg.view.numbers import printable
 
+MUTED = "$foreground 60%"
 STATUS_STYLES: dict[Status, str] = {
     "right": "$text-success",
     "copied": "$text-success",
@@ -22,7 +23,7 @@ STATUS_STYLES: dict[Status, str] = {
     "missing": "$text-warning",
     "wrong": "bold $text-error",
     "unreached": "$text-warning",
-    "unexamined": "$text-muted",
+    "unexamined": MUTED,
 }
 
 
@@ -74,5 +75,5 @@ def labelled(rows: Iterable[tuple[str, Content]], width: int, label_width: int) 
     lines = []
     for label, body in rows:
         for number, line in enumerate(body.wrap(max(width - label_width, 8))):
-            lines.append(text(((label if number == 0 else "").ljust(label_width), "$text-muted")) + line)
+            lines.append(text(((label if number == 0 else "").ljust(label_width), MUTED)) + line)
     return lines

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from gpudbg import geometry
 from gpudbg.capture.model import Capture, Launch, Reading, Run, Visit
@@ -111,6 +112,16 @@ class Atlas:
                     if shelf.status == status:
                         return self.nearest(Spot(stage, "", *key))
         return Spot(next(iter(self.stages))) if self.stages else None
+
+    @cached_property
+    def last_shelves(self) -> list[Shelf]:
+        """Each block's last visit to each stage."""
+        last: dict[tuple[str, Dim3 | None], Shelf] = {}
+        for stage in self.stages:
+            last |= {
+                (stage, spot.block): self._shelves[stage][spot.block, spot.iteration] for spot in self.spots(stage)
+            }
+        return [shelf for shelf in last.values() if shelf.visit]
 
     def poisoned(self, spot: Spot) -> Reading | None:
         """The same buffer in a run whose memory was first filled with poison."""

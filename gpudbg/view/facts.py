@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from gpudbg import dtypes, geometry
-from gpudbg.judge.trail import Step, trail
 from gpudbg.view import numbers
 from gpudbg.view.atlas import Spot
 from gpudbg.view.orders import BANK_BYTES, BANKS, Index
 from gpudbg.view.sheet import Cells, Kind, Sheet
+from gpudbg.view.writers import find_writer
+
+if TYPE_CHECKING:
+    from gpudbg.judge.trail import Step
 
 Fact = tuple[str, str]
 
@@ -48,7 +54,19 @@ def cell_trail(sheet: Sheet, cursor: Index) -> list[Step]:
     shelf, index = sheet.atlas.shelf(sheet.spot), stored_index(sheet, cursor)
     if shelf is None or index is None or sheet.spot.stage == "launch":
         return []
+    writer = find_writer(sheet, index) if shelf.visit is None else None
+    if shelf.visit is None and writer is None:
+        return []
+    from gpudbg.judge.trail import trail  # Slow to import, and a capture of tensors alone has no trails.
+
+    if writer:
+        steps = trail(sheet.atlas.capture, writer.run, writer.visit, writer.buffer, writer.cell)
+        return [replace(step, guess=True) for step in steps]
     return trail(sheet.atlas.capture, shelf.run, shelf.visit, sheet.spot.buffer, index)[1:]
+
+
+def trail_facts(sheet: Sheet, cursor: Index) -> list[Fact]:
+    return [("" if number else "trail", str(step)) for number, step in enumerate(cell_trail(sheet, cursor))]
 
 
 def spot_of(step: Step) -> Spot:
@@ -115,6 +133,9 @@ def _whereabouts(sheet: Sheet, index: Index) -> list[Fact]:
         owner.append(f"warp {index[0] // sheet.wave_size} lane {index[0] % sheet.wave_size}")
     elif reading.space == "shared":
         owner.append(f"byte {byte} bank {byte // BANK_BYTES % BANKS}")
+    elif sheet.spot.stage == "exit" and (writer := find_writer(sheet, index)):
+        warp, lane = divmod(writer.cell[0], sheet.wave_size)
+        owner.append(f"block {geometry.show(writer.visit.block)}, warp {warp} lane {lane} (a guess)")
     facts = [("owner", ", ".join(owner))] if owner else [("offset", f"element {offset:,}")]
     if finding.logical_index is not None and finding.logical_shape is not None:
         place = int(finding.logical_index[index])

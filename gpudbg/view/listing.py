@@ -16,20 +16,28 @@ class Listing:
     file: str
     lines: list[str]
     """Safe to print."""
-    stages: Mapping[int, str]
+    stages: Mapping[int, list[str]]
     """By line number."""
     suspects: frozenset[int]
     """The lines from the last good stage to the first bad one."""
+    culprit: str
+    """The first bad buffer."""
+    mentions: tuple[int, ...]
+    """The suspect lines that name it."""
 
 
 def listing(atlas: Atlas, file: str) -> Listing:
     capture = atlas.capture
     text = capture.sources.get(file, "").removesuffix("\n")
     lines = [printable(line) for line in re.split(r"\r?\n", text)] if text else []
-    # The built-in stages give way to one of the user's on the same line.
-    places = sorted(capture.places.items(), key=lambda item: item[0] not in ENDS)
-    stages = {place.line: name for name, place in places if place.file == file}
-    return Listing(file, lines, stages, _suspects(atlas, file))
+    stages: dict[int, list[str]] = {}
+    for name in atlas.stages:
+        if (place := capture.places.get(name)) and place.file == file:
+            stages.setdefault(place.line, []).append(name)
+    suspects = frozenset(number for number in _suspects(atlas, file, len(lines)) if 0 < number <= len(lines))
+    culprit = printable(atlas.verdict.first_bad.buffer) if atlas.verdict and atlas.verdict.first_bad else ""
+    mentions = tuple(number for number in sorted(suspects) if culprit in re.findall(r"\w+", lines[number - 1]))
+    return Listing(file, lines, stages, suspects, culprit, mentions)
 
 
 def place_of(atlas: Atlas, stage: str) -> Place | None:
@@ -37,20 +45,21 @@ def place_of(atlas: Atlas, stage: str) -> Place | None:
     return places.get(stage) or next(iter(places.values()), None)
 
 
-def _suspects(atlas: Atlas, file: str) -> frozenset[int]:
+def _suspects(atlas: Atlas, file: str, count: int) -> list[int]:
     verdict, places = atlas.verdict, atlas.capture.places
     if verdict and verdict.fault and verdict.fault.file == file and verdict.fault.line:
-        return frozenset({verdict.fault.line})
+        return [verdict.fault.line]
     if verdict is None or verdict.first_bad is None or verdict.first_bad.stage == "launch":
-        return frozenset()
+        return []
     start = places.get(verdict.last_good.stage if verdict.last_good else "launch")
     end = places.get(verdict.first_bad.stage)
     if end is None or end.file != file:
-        return frozenset()
+        return []
     if start is None or start.file != file:
-        return frozenset({end.line})
+        return [end.line]
     if start.line <= end.line:
-        return frozenset(range(start.line, end.line + 1))
+        return [number for number in range(1, count + 1) if start.line <= number <= end.line]
     # The way led round a loop, whose ends are not known here, so the kernel's stand in for them.
     first, last = (places[name].line if name in places and places[name].file == file else None for name in ENDS)
-    return frozenset((*range(start.line, (last or start.line) + 1), *range(first or end.line, end.line + 1)))
+    spans = ((start.line, last or start.line), (first or end.line, end.line))
+    return [number for number in range(1, count + 1) if any(low <= number <= high for low, high in spans)]

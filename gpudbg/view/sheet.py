@@ -16,7 +16,7 @@ from gpudbg.view.orders import Index, Order, OrderName, make_order
 from gpudbg.view.pyramid import Pyramid
 
 _CELLS_FOR_COLOUR_RANGE = 4096
-_CELLS_A_CHUNK = 1 << 18
+_CELLS_A_CHUNK = 1 << 17
 
 
 class Kind(enum.IntEnum):
@@ -154,14 +154,16 @@ class Sheet:
         """Wrong outranks not finite, which outranks missing."""
         values = self.reading.values.reshape(-1)
         valid, wrong = (None if mask is None else mask.reshape(-1) for mask in (self.reading.valid, self.finding.wrong))
-        ranks = np.empty(values.size, np.uint8)
+        ranks = np.zeros(values.size, np.uint8)
         # In chunks that stay in the processor's cache.
         for start in range(0, values.size, _CELLS_A_CHUNK):
             part = slice(start, start + _CELLS_A_CHUNK)
-            rank = _not_finite(values[part]) * np.uint8(2)
+            if (odd := _not_finite(values[part])).any():
+                ranks[part] = odd.view(np.uint8) * 2
             if valid is not None:
-                rank = np.where(valid[part], rank, np.uint8(1))
-            ranks[part] = rank if wrong is None else rank + wrong[part] * np.uint8(4)
+                ranks[part][~valid[part]] = 1
+            if wrong is not None:
+                ranks[part] += wrong[part].view(np.uint8) * 4
         return self.order.arrange(ranks)
 
     @cached_property

@@ -14,8 +14,8 @@ from gpudbg.dtypes import Array
 from gpudbg.errors import InputError, suggest
 from gpudbg.files import replacing
 from gpudbg.report.html import write_report
-from gpudbg.session import words
-from gpudbg.session.registry import COMMANDS, Cue, Group, Reply, command, misused
+from gpudbg.session import commands, words
+from gpudbg.session.registry import Cue, Group, Reply, command, misused
 
 if TYPE_CHECKING:
     from gpudbg.session.session import Session
@@ -38,10 +38,10 @@ def _file(name: str, line: str, choices: tuple[str, ...] = ()) -> tuple[Path, st
     return path, word
 
 
-@command("open RECIPE|CAPTURE", _GROUP, slow=True, choices=words.files)
+@command("open [RECIPE|CAPTURE]", _GROUP, slow=True, choices=words.files)
 def open_file(session: Session, line: str) -> Iterator[Reply]:
-    """Open a recipe or a capture."""
-    path, _ = _file("open", line)
+    """Open a recipe or a capture, or read the same one again."""
+    path, _ = _file("open", line) if line or session.path is None else (session.path, "")
     session.insist("open")
     session.open(path)
     yield session.browser.here().atlas.verdict or f"Opened {path}. Use `run`, or `start` to go stage by stage."
@@ -128,20 +128,22 @@ def tui(session: Session, _: str) -> Iterator[Reply]:
 @command("shell", _GROUP)
 def shell(session: Session, _: str) -> Iterator[Reply]:
     """Switch to the prompt."""
+    session.require_idle()
     yield Cue.SHELL
 
 
-@command("help [COMMAND]", _GROUP, choices=lambda session, typed: COMMANDS)
+@command("help [COMMAND]", _GROUP, choices=lambda session, typed: commands.every())
 def explain(session: Session, name: str) -> Iterator[Reply]:
     """List the commands, or explain one."""
-    if name and name not in COMMANDS:
-        raise InputError(f"there is no command `{name}`", hint=suggest(name, COMMANDS, "commands"))
+    every = commands.every()
+    if name and name not in every:
+        raise InputError(f"there is no command `{name}`", hint=suggest(name, every, "commands"))
     if name:
-        yield f"{COMMANDS[name].synopsis}\n{COMMANDS[name].help}"
+        yield f"{every[name].synopsis}\n{every[name].help}"
         return
     lines = []
     for group in get_args(Group):
-        lines += [group, *(f"  {each.name:<10} {each.summary}" for each in COMMANDS.values() if each.group == group)]
+        lines += [group, *(f"  {each.name:<10} {each.summary}" for each in every.values() if each.group == group)]
     yield "\n".join([*lines, "Any other line is Python. `help COMMAND` tells more."])
 
 

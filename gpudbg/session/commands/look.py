@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, get_args
 
 from gpudbg import geometry
 from gpudbg.errors import InputError
-from gpudbg.session import words
+from gpudbg.session import commands, words
 from gpudbg.session.browser import Browser
-from gpudbg.session.registry import COMMANDS, Cue, Reply, command, misused
+from gpudbg.session.registry import Cue, Reply, command, misused
 from gpudbg.view.atlas import status_of
 from gpudbg.view.listing import place_of
 from gpudbg.view.orders import OrderName
@@ -66,7 +66,7 @@ def show(session: Session, name: str) -> Iterator[Reply]:
 @command("first", "Look")
 def first(session: Session, _: str) -> Iterator[Reply]:
     """Go to the first bad cell."""
-    session.browser.load(session.browser.here().atlas)
+    session.browser.go_to_first()
     yield Cue.CELL
 
 
@@ -167,5 +167,5 @@ def calculate(session: Session, line: str) -> Iterator[Reply]:
     Names: actual, expected and wrong for the buffer in sight; this stage's buffers; STAGE.BUFFER; the tensors
     at launch; the params; bx, by, bz, it; np, tile and capture. Cells that were not read are masked.
     """
-    if (shown := session.calculator.run(line, session.browser.focus, COMMANDS)) is not None:
+    if (shown := session.calculator.run(line, session.browser.focus, commands.every())) is not None:
         yield shown

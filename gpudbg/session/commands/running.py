@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from gpudbg.errors import InputError, suggest
-from gpudbg.session import words
+from gpudbg.session import placing
 from gpudbg.session.registry import Reply, command
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def step(session: Session, _: str) -> Iterator[Reply]:
     yield from session.driver.step()
 
 
-@command("peek EXPRESSION", "Run", slow=True, choices=words.variables)
+@command("peek EXPRESSION", "Run", slow=True, choices=placing.variables)
 def peek(session: Session, expression: str) -> Iterator[Reply]:
     """Print a variable of the stopped threads, once."""
     with session.driver.stopped() as stepper:

@@ -29,7 +29,7 @@ _TARGETED = re.compile(r"([\w.]+)\s*=(?!=)\s*(.*)", re.DOTALL)
 
 
 def _variables(session: Session, typed: str) -> list[str]:
-    return [*words.variables(session, typed), *(f"{key}=" for key in KEYS["buffer"] if typed)]
+    return [*placing.variables(session, typed), *(f"{key}=" for key in KEYS["buffer"] if typed)]
 
 
 def _buffer_in_sight(session: Session) -> Spot:
@@ -217,7 +217,7 @@ def program(session: Session, line: str) -> Iterator[Reply]:
     draft.set_program({"sources": sources, "flags": flags or None, "args": arguments or None})
     book = Workbook(draft.path, draft.text, on_disk=False)
     book.unsaved = True
-    session.adopt(book, changes.blank_capture(book.recipe, session.options))
+    session.adopt(book, changes.blank_capture(book.recipe, session.options), None)
     yield "Add what to check with `tensor`, `stage` and `watch`."
 
 

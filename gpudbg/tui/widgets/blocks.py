@@ -7,7 +7,7 @@ from textual.content import Content
 
 from gpudbg import geometry
 from gpudbg.geometry import Dim3
-from gpudbg.tui.scene import STATUS_STYLES, Ask, Pane, text
+from gpudbg.tui.scene import MUTED, STATUS_STYLES, Ask, Pane, text
 from gpudbg.verdict import worst
 from gpudbg.view.atlas import Atlas
 from gpudbg.view.palette import STATUS_MARKS
@@ -21,7 +21,10 @@ class Blocks(Pane):
         return focus and (focus.atlas, focus.spot.block, focus.spot.iteration)
 
     def redraw(self) -> None:
-        self.display = bool(self.scene.focus and self.scene.focus.atlas.blocks)
+        atlas = self.scene.focus.atlas if self.scene.focus else None
+        self.display = bool(atlas and atlas.blocks)
+        if atlas and atlas.blocks:
+            self.styles.width = _margin(atlas) + max(2 * len(atlas.iterations) - 1, len(str(atlas.iterations[0])))
         self.refresh()
 
     def render(self) -> Content:
@@ -30,16 +33,14 @@ class Blocks(Pane):
             return text()
         atlas, spot = focus.atlas, focus.spot
         margin, pitch, groups = self._columns(atlas)
-        ends = str(groups[0][0]), str(groups[-1][-1]) if len(groups) > 1 else ""
-        ruler = f"{'it ':>{margin}}{ends[0]}{ends[1]:>{max(pitch * (len(groups) - 1) + 1 - len(ends[0]), 0)}}"
-        lines = [text(("block", "$text-muted"), (ruler[5:], "$text-muted"))]
+        lines = [text(("block\\it".ljust(margin) + _ruler(groups, pitch), MUTED))]
         for block in self._rows(atlas):
-            parts = [(geometry.show(block).ljust(margin), "bold" if block == spot.block else "$text-muted")]
+            parts = [(geometry.show(block).ljust(margin), "bold" if block == spot.block else MUTED)]
             for group in groups:
                 status = worst(atlas.passes.get((block, iteration), "unexamined") for iteration in group)
                 chosen = " reverse" if block == spot.block and spot.iteration in group else ""
                 parts += [(STATUS_MARKS[status], STATUS_STYLES[status] + chosen), (" " * (pitch - 1), "")]
-            lines.append(text(*parts))
+            lines.append(text(*parts[:-1]))
         return Content("\n").join(lines)
 
     def on_click(self, event: events.Click) -> None:
@@ -55,8 +56,7 @@ class Blocks(Pane):
 
     def _columns(self, atlas: Atlas) -> tuple[int, int, list[list[int]]]:
         """The labels' width, each column's, and its iterations. A column shows the worst of them."""
-        widest = atlas.launch.grid if atlas.launch else atlas.blocks[-1]
-        margin = max(len(geometry.show(widest)) + 1, 9)
+        margin = _margin(atlas)
         room, iterations = max(self.size.width - margin, 1), atlas.iterations
         size = -(-len(iterations) // room)
         groups = [iterations[start : start + size] for start in range(0, len(iterations), size)]
@@ -70,3 +70,14 @@ class Blocks(Pane):
         at = blocks.index(chosen) if chosen in blocks else 0
         start = max(min(at - room // 2, len(blocks) - room), 0)
         return blocks[start : start + room]
+
+
+def _margin(atlas: Atlas) -> int:
+    return max(len(geometry.show(atlas.launch.grid if atlas.launch else atlas.blocks[-1])) + 1, 9)
+
+
+def _ruler(groups: list[list[int]], pitch: int) -> str:
+    first, last = str(groups[0][0]), str(groups[-1][-1])
+    if len(groups) == 1 or (pitch == 2 and len(last) == 1):
+        return " ".join(str(group[0]) for group in groups)
+    return f"{first} {last:>{max(pitch * (len(groups) - 1) - len(first), 0)}}"

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from textual.content import Content
 
-from gpudbg.tui.scene import Ask, Pane, labelled, text
+from gpudbg.tui.scene import MUTED, Ask, Pane, labelled, text
 from gpudbg.view import facts
 from gpudbg.view.sheet import Kind
-
-_LABEL_WIDTH = 9
 
 
 class Cell(Pane):
@@ -29,14 +27,21 @@ class Cell(Pane):
         verdict = sheet.cells(sheet.order.stored(focus.cursor)[None]).error.kinds[0]
         styles = {"got": {Kind.WRONG: "bold $text-error", Kind.NUMBER: "bold $text-success"}.get(verdict, "bold")}
         rows = [(label, text((body, styles.get(label, "")))) for label, body in facts.cell_facts(sheet, focus.cursor)]
-        trail = [text((str(step), "$text-accent")) for step in facts.cell_trail(sheet, focus.cursor)]
-        if trail and len(rows) >= self.size.height:
-            del rows[4:]
-        rows += [("" if number else "trail", step) for number, step in enumerate(trail)]
-        rows += [(label, text(body)) for label, body in facts.sheet_facts(sheet)]
-        if len(lines := labelled(rows, self.size.width, _LABEL_WIDTH)) > self.size.height:
+        trail = [
+            (
+                "" if number else "trail",
+                text((f"{step.stage}{' (a guess)' * step.guess}: {step.place}", "$text-accent")),
+            )
+            for number, step in enumerate(facts.cell_trail(sheet, focus.cursor))
+        ]
+        if len(rows) + len(trail) > self.size.height and len(rows) > 2:
+            # What was got and what was expected share a line, and the logical place goes.
+            rows = [("got", rows[0][1] + text((", expected ", MUTED)) + rows[1][1]), *rows[2:4]]
+        rows += [*trail, *((label, text(body)) for label, body in facts.sheet_facts(sheet))]
+        margin = max(len(label) for label, _ in rows) + 1
+        if len(lines := labelled(rows, self.size.width, margin)) > self.size.height:
             lines = [
-                (text((label.ljust(_LABEL_WIDTH), "$text-muted")) + body).truncate(self.size.width, ellipsis=True)
+                (text((label.ljust(margin), MUTED)) + body).truncate(self.size.width, ellipsis=True)
                 for label, body in rows
             ]
         return Content("\n").join(lines)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from textual.content import Content
 
-from gpudbg.tui.scene import Ask, Pane, labelled, text
+from gpudbg.tui.scene import MUTED, Ask, Pane, labelled, text
 from gpudbg.view.summary import summary
 
 _STYLES = {
@@ -25,9 +25,11 @@ class Findings(Pane):
         if self.scene.halt:
             # That a kernel which is stopped half way has not ended is no news.
             rows = [("stopped", self.scene.halt.text), *(row for row in rows if row[0] not in ("because", "note"))]
+        if any(label in ("first bad", "fault") for label, _ in rows):
+            rows = [row for row in rows if row[0] != "note"]
         lines = labelled(((label, text((body, _STYLES.get(label, "")))) for label, body in rows), self.size.width, 11)
         if len(lines) > self.size.height > 0:
-            more = text((" … V for all", "$text-muted"))
+            more = text((" … V for all", MUTED))
             last = lines[self.size.height - 1].rstrip().truncate(max(self.size.width - more.cell_length, 1))
             lines[self.size.height - 1 :] = [last + more]
         return Content("\n").join(lines)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from textual import events
 from textual.content import Content
 
-from gpudbg.tui.scene import STATUS_STYLES, Ask, Pane, text
+from gpudbg.tui.scene import MUTED, STATUS_STYLES, Ask, Pane, text
 from gpudbg.tui.widgets.title import spinner
 from gpudbg.view.palette import STATUS_MARKS
 
@@ -38,9 +38,9 @@ class Pipeline(Pane):
         first = 0
         while first < chosen and sum(widths[first : chosen + 2]) > self.size.width - 1:
             first += 1
-        pieces = [("", text(("…", "$text-muted")))] if first else []
+        pieces = [("", text(("…", MUTED)))] if first else []
         for name, chip in zip(names[first:], chips[first:], strict=True):
-            pieces += [(name, chip), ("", text((link, "$text-muted")))]
+            pieces += [(name, chip), ("", text((link, MUTED)))]
         return pieces[:-1]
 
     def _chip(self, name: str) -> Content:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import PurePath
 from typing import ClassVar
@@ -13,11 +15,12 @@ from textual.content import Content
 
 from gpudbg.capture.model import Place
 from gpudbg.session.halt import place_in_sight
-from gpudbg.tui.scene import STATUS_STYLES, Ask, Pane, text
+from gpudbg.tui.scene import MUTED, STATUS_STYLES, Ask, Pane, text
 from gpudbg.view.listing import Listing, listing
 from gpudbg.view.palette import STATUS_MARKS
 
 _LONGEST_LINE = 400
+_WHEEL_LINES = 3
 
 
 class Source(Pane, can_focus=True):
@@ -32,7 +35,8 @@ class Source(Pane, can_focus=True):
     listing: Listing | None = None
     line = 1
     """The cursor's."""
-    _top = 1
+    _top: int | None = None
+    """None until the user scrolls."""
 
     def depends_on(self) -> object:
         focus = self.scene.focus
@@ -42,57 +46,84 @@ class Source(Pane, can_focus=True):
         focus = self.scene.focus
         place = place_in_sight(focus, self.scene.halt) if focus else None
         self.listing = listing(focus.atlas, place.file) if focus and place else None
-        self.border_title = text(PurePath(place.file).name if place else "source")
-        if place and self.listing:
-            self.line = place.line
-            self._frame()
-        self.refresh()
+        self.line, self._top = place.line if place else 1, None
+        self._retitle()
 
     def on_resize(self) -> None:
-        self._frame()
+        self._retitle()
 
     def on_focus(self) -> None:
-        self.refresh()
+        self._retitle()
 
     def on_blur(self) -> None:
-        self.refresh()
+        self._retitle()
 
     def render(self) -> Content:
-        if self.listing is None:
-            return text()
-        last = min(self._top + self.size.height - 1, len(self.listing.lines))
-        return Content("\n").join(self._line(self.listing, number) for number in range(self._top, last + 1))
+        source = self.listing
+        return Content("\n").join(self._line(source, number) for number in self._numbers(source)) if source else text()
 
     def action_move(self, lines: int) -> None:
-        if self.listing:
+        if self.listing and (shown := self._whole(self.listing)):
             self.line = max(min(self.line + lines, len(self.listing.lines)), 1)
-            self._top = min(max(self._top, self.line - self.size.height + 1), self.line)
-            self.refresh()
+            self._top = min(max(shown[0], self.line - self.size.height + 1), self.line)
+            self._retitle()
 
     def action_add_stage(self) -> None:
         if self.listing:
             self.post_message(Ask(f"stage {PurePath(self.listing.file).name}:{self.line} as ", edit=True))
 
     def on_click(self, event: events.Click) -> None:
-        self.action_move(self._top + event.get_content_offset_capture(self).y - self.line)
+        shown, y = self._numbers(self.listing) if self.listing else [], event.get_content_offset_capture(self).y
         if event.chain > 1:
             self.action_add_stage()
+        elif 0 <= y < len(shown):
+            self.line, self._top = shown[y], max(shown[y] - y, 1)
+            self.focus()
+            self._retitle()
 
     def on_mouse_scroll_up(self) -> None:
-        self.action_move(self._top - 2 - self.line)
+        self.action_move(-_WHEEL_LINES)
 
     def on_mouse_scroll_down(self) -> None:
-        self.action_move(self._top + self.size.height + 1 - self.line)
+        self.action_move(_WHEEL_LINES)
 
-    def _frame(self) -> None:
-        """Shows as many of the suspect lines as fit with the cursor's."""
-        if self.listing is None:
-            return
-        room, suspects = self.size.height, self.listing.suspects
-        first, last = (min(suspects), max(suspects)) if self.line in suspects else (self.line, self.line)
-        top = first - max(room - (last - first + 1), 0) // 2
-        top = min(max(top, self.line - room + 1), self.line)
-        self._top = max(min(top, len(self.listing.lines) - room + 1), 1)
+    def focus_on_click(self) -> bool:
+        # Focus unfolds the lines, so it must wait until the click is tied to one.
+        return False
+
+    def _retitle(self) -> None:
+        source = self.listing
+        title = text(PurePath(source.file).name if source else "source")
+        if source and self.line in source.suspects:
+            title += text((f":{min(source.suspects)}-{max(source.suspects)}", "$text-error"))
+        if source and self._is_folded(source):
+            title += text((f" · lines with {source.culprit} · tab for all", MUTED))
+        self.border_title = title
+        self.refresh()
+
+    def _is_folded(self, source: Listing) -> bool:
+        """When the suspect lines do not fit, those that name the bad buffer say more than the last few."""
+        is_left_alone = self._top is None and not self.has_focus and self.scene.halt is None
+        too_many = self.line in source.suspects and len(source.suspects) > self.size.height
+        return is_left_alone and too_many and bool(source.mentions)
+
+    def _numbers(self, source: Listing) -> Sequence[int]:
+        if not self._is_folded(source):
+            return self._whole(source)
+        stages = sorted(source.suspects & source.stages.keys())
+        # Of lines in different branches of an #if, only some were compiled.
+        branches = [n for n in sorted(source.suspects) if re.match(r"\s*#\s*(if|el|endif)", source.lines[n - 1])]
+        wanted = dict.fromkeys([self.line, *stages[:1], *source.mentions, *branches])
+        return sorted(list(wanted)[: self.size.height])
+
+    def _whole(self, source: Listing) -> range:
+        """Unless the user has scrolled: as many of the suspect lines as fit with the cursor's."""
+        room, top = self.size.height, self._top
+        if top is None:
+            wanted = source.suspects if self.line in source.suspects and not self.scene.halt else {self.line}
+            top = min(wanted) - max(room - (max(wanted) - min(wanted) + 1), 0) // 2
+            top = min(min(max(top, self.line - room + 1), self.line), len(source.lines) - room + 1)
+        return range(max(top, 1), min(max(top, 1) + room, len(source.lines) + 1))
 
     def _line(self, source: Listing, number: int) -> Content:
         focus, halt, width = self.scene.focus, self.scene.halt, self.size.width
@@ -100,13 +131,15 @@ class Source(Pane, can_focus=True):
         halted = halt and halt.place == Place(source.file, number)
         suspect = number in source.suspects
         line = text(
-            (f"{number:>{len(str(len(source.lines)))}}", "bold reverse" if self._is_cursor(number) else "$text-muted"),
+            (f"{number:>{len(str(len(source.lines)))}}", "bold reverse" if self._is_cursor(number) else MUTED),
             ("▶", "bold $text-accent") if halted else ("▌", "$text-error") if suspect else " ",
         ) + _highlighted(source.lines[number - 1][:_LONGEST_LINE], self.app.current_theme.dark)
+        if number in source.mentions:
+            line = line.highlight_regex(rf"\b{re.escape(source.culprit)}\b", style="bold underline")
         tag = text()
-        if stage := source.stages.get(number):
+        for stage in source.stages.get(number, ()):
             status = focus.atlas.stages[stage]
-            tag = text((f" ◂ {stage} {STATUS_MARKS[status]}", STATUS_STYLES[status]))
+            tag += text((f" ◂ {stage} {STATUS_MARKS[status]}", STATUS_STYLES[status]))
         line = line.truncate(max(width - tag.cell_length, 1), ellipsis=True, pad=True) + tag
         if self._is_cursor(number):
             return line.stylize_before("on $primary 25%")

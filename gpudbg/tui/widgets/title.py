@@ -6,7 +6,7 @@ import time
 
 from textual.content import Content
 
-from gpudbg.tui.scene import Pane, text
+from gpudbg.tui.scene import MUTED, Pane, text
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _BADGES = {"clean": "$success", "corrupt": "$error", "fault": "$error", "inconclusive": "$warning"}
@@ -26,11 +26,11 @@ class Title(Pane):
 
     def render(self) -> Content:
         state = self._state()
-        name = self._name().truncate(max(self.size.width - state.cell_length - 1, 24), ellipsis=True)
+        name = self._heading().truncate(max(self.size.width - state.cell_length - 1, 24), ellipsis=True)
         room = self.size.width - name.cell_length
         return name + state.truncate(max(room - 1, 1), ellipsis=True).right(room)
 
-    def _name(self) -> Content:
+    def _heading(self) -> Content:
         if self.scene.focus is None:
             return text((" gpudbg ", "bold reverse"))
         atlas = self.scene.focus.atlas
@@ -42,12 +42,12 @@ class Title(Pane):
         params = " ".join(f"{name}={value}" for name, value in capture.params.items())
         about = ((verdict and verdict.device) or capture.backend, verdict and verdict.method, params)
         details = " · ".join(part for part in about if part and part != "none")
-        return text((f" {outcome.upper()} ", badge), (f" {capture.kernel}", "bold"), (f"  {details}", "$text-muted"))
+        return text((f" {outcome.upper()} ", badge), (f" {capture.kernel}", "bold"), (f"  {details}", MUTED))
 
     def _state(self) -> Content:
         scene = self.scene
         if scene.busy:
             doing = f"{spinner()} {self.activity or scene.busy} · {time.monotonic() - self.since:.0f} s"
-            return text((doing, "$text-accent"), (" · ^c stops ", "$text-muted"))
+            return text((doing, "$text-accent"), (" · ^c stops ", MUTED))
         state = text((f"▶ {scene.halt.brief} ", "bold $text-accent")) if scene.halt else text()
         return text(("● unsaved ", "$text-warning")) + state if scene.unsaved else state

@@ -14,11 +14,20 @@ from gpudbg.judge import rounding, scale
 from gpudbg.judge.cells import as_matrix
 from gpudbg.judge.pair import Pair, fitted
 from gpudbg.judge.rounding import Cause, Noise
-from gpudbg.judge.tolerance import EXACT, FLOAT32, Bound, Precision, Tolerance, derive, parse_precision, precision_of
+from gpudbg.judge.tolerance import (
+    BFLOAT16,
+    EXACT,
+    FLOAT32,
+    Bound,
+    Precision,
+    Tolerance,
+    derive,
+    parse_precision,
+    precision_of,
+)
 
-_DROPPED_STEP_BIAS = 0.002
-_DROPPED_STEP_NOISE = 0.025
-"""One step dropped from 256 takes 0.4% off a sum, and scatters one of mixed signs by 4%. Neither may pass."""
+Magnitude = Callable[[], Array | float | None]
+
 _WIDEST_ERROR = 24
 """Among millions of honest errors, none is this many times the median."""
 
@@ -32,7 +41,7 @@ class Comparison:
     rounding: str | None = None
     """Set when the errors may be rounding, but not of a kind that can pass: what they look like, and the key to set."""
     excused: Mask | None = None
-    """With `rounding`: the cells that would otherwise be wrong."""
+    """With `rounding`: the cells that are outside `limit`, if any."""
     zeros_would_pass: bool = False
 
     @property
@@ -52,7 +61,7 @@ def compare(
     judged: Mask | None = None,
     exact_by_default: bool = False,
     terms: int | None = None,
-    magnitude: Callable[[], Array | float | None] | None = None,
+    magnitude: Magnitude | None = None,
 ) -> Comparison:
     """Compare `actual`, in the dtype it was stored in, with `expected`, which broadcasts to it.
 
@@ -77,7 +86,8 @@ def compare(
         if pair.identical():
             return Comparison()
         stored = min(stored, precision_of(expected.dtype) or stored, key=lambda precision: precision.bits)
-        return _by_arithmetic(pair, stored, tolerance.precision, tolerance.terms or terms, magnitude)
+        declared = parse_precision(tolerance.precision) if tolerance.precision else None
+        return _by_arithmetic(pair, stored, declared, tolerance.terms or terms, magnitude)
 
 
 def _as_conversion(pair: Pair, wrong: Mask | None, bound: Bound) -> Comparison | None:
@@ -91,14 +101,10 @@ def _as_conversion(pair: Pair, wrong: Mask | None, bound: Bound) -> Comparison |
 
 
 def _by_arithmetic(
-    pair: Pair,
-    stored: Precision,
-    precision: str | None,
-    terms: int | None,
-    magnitude: Callable[[], Array | float | None] | None,
+    pair: Pair, stored: Precision, declared: Precision | None, terms: int | None, magnitude: Magnitude | None
 ) -> Comparison:
-    # Nothing computes in 8 bits or fewer: such a type is only stored.
-    arithmetic = parse_precision(precision) if precision else stored if stored.bits >= 8 else FLOAT32
+    # An 8-bit or 4-bit result was computed in something wider.
+    arithmetic = declared or (stored if stored.bits >= BFLOAT16.bits else BFLOAT16)
     size = scale.measure(pair.expected, pair.judged)
     bound = derive(arithmetic, stored, terms, size)
     wrong = pair.outside(bound)
@@ -117,18 +123,27 @@ def _by_arithmetic(
         return converted
     if noise is None:
         return Comparison(bound, wrong)
-    cause = rounding.cause(noise, arithmetic, terms)
+    cause = rounding.cause(noise, arithmetic, terms, lambda: rounding.error_rank(pair.actual, pair.expected))
     if cause is None:
         return _beyond_noise(pair, bound, noise) or Comparison(bound, wrong)
+    return _as_rounding(pair, Comparison(bound, wrong), noise, cause, is_declared=cause.precision == declared)
+
+
+def _as_rounding(pair: Pair, strict: Comparison, noise: Noise, cause: Cause, *, is_declared: bool) -> Comparison:
+    """Most cells fit `cause`. All must."""
     coarse_sums = cause.terms is not None and cause.precision.bits < FLOAT32.bits
-    if coarse_sums and rounding.has_structure(pair.actual, pair.expected, size):
-        return Comparison(bound, wrong)
-    wide = _widened(bound, noise.level * (4 if noise.is_few else 1), cause)
+    wide = _widened(strict.limit, noise.level * (4 if noise.is_few else 1), cause)
     if (outliers := pair.outside(wide)) is not None:
         return Comparison(wide, outliers)
-    if precision and coarse_sums and cause.precision == arithmetic:
-        return _passed_as_sums(pair, wide, noise, wrong, arithmetic)
-    return Comparison(bound, rounding=_advice(noise, cause, terms), excused=wrong)
+    if not (coarse_sums and is_declared):
+        return Comparison(strict.limit, rounding=_advice(noise, cause), excused=strict.wrong)
+    if not (noise.could_hide_a_step or rounding.error_rank(pair.actual, pair.expected)):
+        return Comparison(wide, zeros_would_pass=pair.zeros_pass(wide))
+    message = (
+        f"errors of about {noise.level:.1%} can come from long sums in {cause.precision.name}, but would also hide a "
+        "dropped term: use shorter sums or small whole numbers as inputs, or set rtol and atol to accept them"
+    )
+    return Comparison(strict.limit, rounding=message, excused=strict.wrong)
 
 
 def _widened(bound: Bound, level: float, cause: Cause | None) -> Bound:
@@ -158,33 +173,19 @@ def _passed(pair: Pair, bound: Bound, noise: Noise | None, arithmetic: Precision
     if abs(noise.bias) > 2.5 * unit + bound.stol - 6 * arithmetic.unit:
         tight = Bound(bound.atol, abs(noise.bias) / 2)
         return Comparison(tight, pair.outside(tight))
-    if abs(rounding.lean(noise, stored)) < _DROPPED_STEP_BIAS:
+    if abs(rounding.lean(noise, stored)) < rounding.DROPPED_STEP_BIAS:
         return result
     message = (
         f"every cell is within the bound, but on average they are {abs(noise.bias):.2%} too "
         f"{'large' if noise.bias > 0 else 'small'}, which truncation could give and so could a dropped term: "
         "if that is meant, set rtol and atol"
     )
-    return replace(result, rounding=message, excused=pair.outside(EXACT))
+    return replace(result, rounding=message)
 
 
-def _passed_as_sums(pair: Pair, bound: Bound, noise: Noise, excused: Mask, precision: Precision) -> Comparison:
-    if noise.level < _DROPPED_STEP_NOISE and not (noise.leans and abs(noise.bias) >= _DROPPED_STEP_BIAS):
-        return Comparison(bound, zeros_would_pass=pair.zeros_pass(bound))
-    message = (
-        f"errors of about {noise.level:.1%} can come from long sums in {precision.name}, but would also hide a "
-        "dropped term: use shorter sums or small whole numbers as inputs, or set rtol and atol to accept them"
-    )
-    return Comparison(bound, rounding=message, excused=excused)
-
-
-def _advice(noise: Noise, cause: Cause, terms: int | None) -> str:
+def _advice(noise: Noise, cause: Cause) -> str:
     name = cause.precision.name
-    if cause.precision is FLOAT32 and cause.terms:
-        what, keys = "long float32 sums", f"terms = {cause.terms}"
-    elif cause.terms:
-        what, keys = f"{name} sums" + ("" if terms else f" of some {cause.terms:,} terms"), f'precision = "{name}"'
-    else:
-        what, keys = name, f'precision = "{name}"'
+    what = f"{name} sums of some {cause.terms:,} terms" if cause.terms else name
+    key = f"terms = {cause.terms}" if cause.precision == FLOAT32 and cause.terms else f'precision = "{name}"'
     size = f"the errors, about {noise.level:.1g} of each value, are the size of the rounding of {what}"
-    return f"{size}: if that is meant, set {keys}"
+    return f"{size}: if that is meant, set {key}"

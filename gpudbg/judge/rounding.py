@@ -7,7 +7,8 @@ that type's grid. A mistake is seldom all of these.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,14 +16,15 @@ from gpudbg import dtypes
 from gpudbg.dtypes import Array, Mask
 from gpudbg.judge import cells
 from gpudbg.judge.scale import Scale
-from gpudbg.judge.tolerance import FLOAT32, TF32, Precision, parse_precision
+from gpudbg.judge.tolerance import BFLOAT16, FLOAT16, FLOAT32, TF32, Precision, parse_precision
 
 LONGEST_SUM = 16384
 """How long a sum may be supposed to be, when its length is not known."""
+DROPPED_STEP_BIAS = 0.0015
+"""A mean error of this size may be one step dropped from 256."""
 _SAMPLE = 8192
 _FEW = 16
 """With fewer cells than this, nothing can be said of how the errors are spread."""
-_FLOAT16, _BFLOAT16 = parse_precision("float16"), parse_precision("bfloat16")
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,13 @@ class Noise:
     def leans(self) -> bool:
         """Whether the bias is more than chance."""
         return not self.is_few and abs(self.bias) > 6 * self.scatter / math.sqrt(self.actual.size)
+
+    @property
+    def could_hide_a_step(self) -> bool:
+        """One step dropped from 256 takes 0.4% off the sums' mean, and scatters them by 6% of their deviation."""
+        least = math.hypot(0.002 * self.expected.mean(), 0.015 * self.expected.std())
+        overall = math.sqrt(np.square(self.actual - self.expected).mean())
+        return overall >= least or (self.leans and abs(self.bias) >= DROPPED_STEP_BIAS)
 
     @property
     def one_signed(self) -> bool:
@@ -80,30 +89,34 @@ def measure(actual: Array, expected: Array, judged: Mask | None, scale: Scale) -
     return Noise(got.real, wanted.real, quartile, level, bias, distance / max(abs(1 + middle), 1e-30))
 
 
-def cause(noise: Noise, declared: Precision, terms: int | None) -> Cause | None:
-    """The finest arithmetic, no finer than the declared one, that gives such errors."""
-    if noise.level <= declared.unit:
+def cause(noise: Noise, declared: Precision, terms: int | None, rank: Callable[[], int]) -> Cause | None:
+    """The finest arithmetic, no finer than the declared one, that gives such errors. `rank` is `error_rank`."""
+    if noise.level <= 0.55 * declared.unit:
         return None
     if declared.bits >= FLOAT32.bits:
         if declared.bits > FLOAT32.bits and _products_fit(noise, FLOAT32, most=FLOAT32.error(terms)):
             return Cause(FLOAT32)
         if _long_float32_sums_fit(noise, terms):
             return Cause(FLOAT32, max(LONGEST_SUM, 4 * (terms or 0)))
-    half = _FLOAT16 if on_grid(noise.actual, _FLOAT16).all() else TF32
-    for precision in (half, _BFLOAT16):
+    on_float16, on_bfloat16 = (on_grid(noise.actual, half).all() for half in (FLOAT16, BFLOAT16))
+    for precision in (FLOAT16 if on_float16 and not on_bfloat16 else TF32, BFLOAT16):
         if precision.bits < declared.bits and _products_fit(noise, precision, most=2 * precision.unit):
             return Cause(precision)
-        if precision is not TF32 and precision.bits <= declared.bits and _sums_fit(noise, precision, terms):
-            needed = 2 ** math.ceil(2 * math.log2(max(4 * noise.level / precision.unit, 2)))
-            return Cause(precision, terms or min(needed, LONGEST_SUM))
+        sums = FLOAT16 if precision is TF32 and declared == FLOAT16 else precision
+        if sums is not TF32 and sums.bits <= declared.bits and _sums_fit(noise, sums, terms) and rank() < 4:
+            needed = 2 ** math.ceil(2 * math.log2(max(4 * noise.level / sums.unit, 2)))
+            return Cause(sums, terms or min(needed, LONGEST_SUM))
     return None
 
 
-def has_structure(actual: Array, expected: Array, scale: Scale) -> bool:
-    """Whether the errors have a low rank, as lost terms of a matrix product do, and the rounding of sums never does."""
-    corner = (slice(0, 96), slice(0, 96))
-    errors = (dtypes.widen(actual[corner]) - dtypes.widen(expected[corner])) / scale.at(corner)
-    return bool(np.isfinite(errors).all()) and (cells.low_rank(cells.centred(errors)) or 0) >= 4
+def error_rank(actual: Array, expected: Array) -> int:
+    """Or 0 if it is not low. Lost terms of a matrix product leave a low rank, and the rounding of sums does not."""
+    errors = dtypes.widen(actual[:96, :96]) - dtypes.widen(expected[:96, :96])
+    if min(errors.shape) < _FEW or not np.isfinite(errors).all():
+        return 0
+    for axis in (1, 0):
+        errors /= np.maximum(np.abs(errors).mean(axis=axis, keepdims=True), 1e-300)
+    return cells.low_rank(errors) or 0
 
 
 def lean(noise: Noise, stored: Precision) -> float:
@@ -116,22 +129,24 @@ def lean(noise: Noise, stored: Precision) -> float:
 def on_grid(values: Array, precision: Precision) -> Mask:
     """Which values have no more significant bits than the precision holds."""
     steps = np.ldexp(np.frexp(values)[0], precision.bits)
-    fits: Mask = (steps == np.rint(steps)) | np.isnan(values)
+    fits: Mask = ((steps == np.rint(steps)) & (abs(values) <= precision.largest)) | ~np.isfinite(values)
     return fits
 
 
 def _products_fit(noise: Noise, precision: Precision, most: float) -> bool:
-    if noise.level > most * (3 if noise.is_few else 1) or _exactly_held(noise, precision):
+    if noise.level > most * (3 if noise.is_few else 1) or _small_and_whole(noise, 2 ** max(precision.bits, 10)):
         return False
     if noise.is_few or abs(noise.bias) <= 4 * noise.scatter:
         return True
     # Tensor cores truncate to tf32. With terms of one sign, that shrinks every sum by nearly the same factor.
-    truncated = -2.5 * TF32.unit < noise.bias < -TF32.unit / 2 and noise.scatter > TF32.unit / 500
-    return precision is TF32 and truncated and noise.one_signed
+    least_scatter = TF32.unit / (500 if noise.one_signed else 32)
+    return (
+        precision.bits == TF32.bits and -2.5 * TF32.unit < noise.bias < -TF32.unit / 4 and noise.scatter > least_scatter
+    )
 
 
 def _long_float32_sums_fit(noise: Noise, terms: int | None) -> bool:
-    if noise.level > FLOAT32.error(max(LONGEST_SUM, terms or 0)) * 2 or _exactly_held(noise, FLOAT32):
+    if noise.level > FLOAT32.error(max(LONGEST_SUM, terms or 0)) * 2 or _small_and_whole(noise, 2**23):
         return False
     if noise.is_few or np.ptp(noise.expected) == 0:
         return True
@@ -139,12 +154,14 @@ def _long_float32_sums_fit(noise: Noise, terms: int | None) -> bool:
 
 
 def _sums_fit(noise: Noise, precision: Precision, terms: int | None) -> bool:
-    if not on_grid(noise.actual, precision).all() or _exactly_held(noise, precision):
+    if not on_grid(noise.actual, precision).all() or _small_and_whole(noise, 2 ** (precision.bits - 1)):
         return False
     unit, length = precision.unit, terms or LONGEST_SUM
     walk = unit * (1 + math.sqrt(length) / 2)
     if noise.is_few:
-        return noise.level <= (3 * walk if terms else min(walk, 16 * unit)) or _stalled(noise, precision, length)
+        # A round number lies on every grid.
+        is_round = on_grid(noise.actual, replace(precision, bits=precision.bits - 5)).all()
+        return (noise.level <= (3 * walk if terms else walk) and not is_round) or _stalled(noise, precision, length)
     variation = _median(np.abs(noise.expected - _median(noise.expected))) / _median(np.abs(noise.expected))
     if noise.scatter > min(walk, max(0.08, variation / 3)):
         return _stalled(noise, precision, length)
@@ -163,10 +180,10 @@ def _stalled(noise: Noise, precision: Precision, length: int) -> bool:
     return bool(noise.one_signed and (stuck & short).mean() > 0.5)
 
 
-def _exactly_held(noise: Noise, precision: Precision) -> bool:
+def _small_and_whole(noise: Noise, largest: int) -> bool:
     """Small whole numbers add and multiply without any rounding."""
     whole = (noise.expected == np.rint(noise.expected)).all()
-    return bool(whole and np.abs(noise.expected).max() <= 2 ** (precision.bits - 1))
+    return bool(whole and np.abs(noise.expected).max() <= largest)
 
 
 def _median(values: Array) -> float:
@@ -187,7 +204,7 @@ def conversion(actual: Array, expected: Array, wrong: Mask) -> Precision | None:
             for piece in cells.pieces(actual.shape)
         ):
             rest = np.divmod(cells.sample(~wrong, 64), actual.shape[1])
-            if on_grid(cells.numbers(actual[rest]), precision).mean() > 0.5 or not rest[0].size:
+            if np.count_nonzero(on_grid(cells.numbers(actual[rest]), precision)) * 2 >= rest[0].size:
                 return precision
     return None
 

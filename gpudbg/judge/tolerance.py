@@ -37,6 +37,7 @@ class Precision:
     """Of the significand, with the hidden one."""
     smallest: float
     """The spacing of its numbers next to zero."""
+    largest: float
 
     @property
     def unit(self) -> float:
@@ -52,17 +53,19 @@ class Precision:
         return self.unit * (64 + 3 * math.sqrt(terms) + terms / 8)
 
 
-FLOAT32 = Precision("float32", 24, 2.0**-149)
-TF32 = Precision("tf32", 11, 2.0**-136)
+def _of_float(dtype: DType) -> Precision:
+    facts = ml_dtypes.finfo(dtype)
+    return Precision(facts.dtype.name, facts.nmant + 1, float(facts.smallest_subnormal), float(facts.max))
+
+
+FLOAT32, FLOAT16, BFLOAT16 = (_of_float(dtypes.parse(name)) for name in ("float32", "float16", "bfloat16"))
+TF32 = Precision("tf32", 11, 2.0**-136, FLOAT32.largest)
 
 
 @functools.cache
 def precision_of(dtype: DType) -> Precision | None:
     """None for integers."""
-    if dtypes.is_integer(dtype):
-        return None
-    facts = ml_dtypes.finfo(dtype)
-    return Precision(facts.dtype.name, facts.nmant + 1, float(facts.smallest_subnormal))
+    return None if dtypes.is_integer(dtype) else _of_float(dtype)
 
 
 @functools.cache

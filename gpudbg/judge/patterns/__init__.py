@@ -17,7 +17,7 @@ from gpudbg.verdict import Pattern
 
 __all__ = ["Evidence", "Sibling", "Source", "diagnose"]
 
-_MOVES = (orders.transposed, shifts.repeated, orders.swizzled, orders.reordered, shifts.shifted, shifts.wrong_stride)
+_MOVES = (orders.transposed, shifts.repeated, orders.swizzled, shifts.shifted, orders.reordered, shifts.wrong_stride)
 
 
 def diagnose(evidence: Evidence) -> list[Pattern]:

@@ -81,7 +81,7 @@ def _improves(case: Case, predicted: Array) -> bool:
 
 def _scaled(case: Case, factor: complex) -> Iterator[Pattern]:
     scatter = float(np.nanmean(abs(case.got - factor * case.wanted)) / np.nanmean(abs(case.wanted)))
-    doubt = 4 * scatter / np.sqrt(case.got.size) + abs(factor) * (case.unit / 4 + 1e-9)
+    doubt = 4 * scatter / np.sqrt(case.got.size) + abs(factor) * (case.unit / 4 + 1e-7)
     ratio = Fraction(factor.real).limit_denominator(64)
     if abs(factor - float(ratio)) > doubt or not ratio:
         yield Pattern("scaled", f"the values are {show(factor)} times the expected ones{_divisor_hint(factor, doubt)}")

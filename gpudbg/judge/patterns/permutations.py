@@ -7,8 +7,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpudbg import dtypes
 from gpudbg.dtypes import Array, Mask
-from gpudbg.judge.cells import PIECE, as_matrix, numbers, pieces
+from gpudbg.judge.cells import as_matrix, numbers, pieces
 from gpudbg.judge.patterns.case import Case
 from gpudbg.judge.patterns.evidence import Sibling, Source
 from gpudbg.judge.patterns.frames import Frame, logical
@@ -91,22 +92,23 @@ def _same_values(case: Case) -> bool:
     # A permutation keeps the sum. This spares most other cases the sort.
     if not abs(drift) <= 0.05 * math.sqrt(squares):
         return False
-    got, wanted = numbers(case.actual[differs]), _stored(case, case.expected[differs])
-    got.sort()
-    wanted.sort()
-    limit, apart = case.evidence.limit, 0.0
-    for start in range(0, got.size, PIECE):
-        these, those = got[start : start + PIECE], wanted[start : start + PIECE]
-        error = np.where((these == those) | (np.isnan(these) & np.isnan(those)), 0, abs(these - those))
-        if not (error <= 4 * (limit.typical_atol + limit.rtol * np.nan_to_num(abs(those)))).all():
-            return False
-        apart += float(np.square(error, dtype=np.float64).sum())
+    got, wanted = (_in_order(case, values, differs) for values in (case.actual, case.expected))
+    limit = case.evidence.limit
+    error = np.where((got == wanted) | (np.isnan(got) & np.isnan(wanted)), 0, abs(got - wanted))
+    close = (error <= 4 * (limit.typical_atol + limit.rtol * np.nan_to_num(abs(wanted)))).all()
     # Two draws from one distribution are also close once sorted, but not this close.
-    return apart <= 0.05 * squares / case.count
+    return bool(close and np.square(error, dtype=float).mean() * case.count <= 0.05 * squares / case.count)
 
 
-def _stored(case: Case, expected: Array) -> Array:
-    return numbers(expected.astype(case.actual.dtype, copy=False) if case.unit else expected)
+def _in_order(case: Case, values: Array, chosen: Mask) -> Array:
+    """Sorted. Of very many, the largest and evenly spaced others, so that only one array is held whole at a time."""
+    ordered = _stored(case, values[chosen])
+    ordered.sort()
+    return ordered[:: -(1 + ordered.size // _LARGEST_LOOKUP)].copy()
+
+
+def _stored(case: Case, values: Array) -> Array:
+    return numbers(values.astype(case.actual.dtype, copy=False) if dtypes.is_float(case.actual.dtype) else values)
 
 
 def _whole_lines(case: Case) -> str:

@@ -24,6 +24,7 @@ def shifted(case: Case, frame: Frame) -> Pattern | None:
     found = [(rows[at], columns[at], _offsets_of(case, frame, at)) for at in anchors if rows[at] >= 0]
     shifts = [np.stack([there // frame.width - row, there % frame.width - column], 1) for row, column, there in found]
     in_two = np.concatenate([_NEAR, *shifts])
+    in_two = in_two[in_two @ (frame.width, 1) != 0]
     along = in_two @ (frame.width, 1)
     if rule := search(case, frame, lambda by, r, c: frame.offset(r, c) + by, along, frame.flat.size):
         down = round(rule[0] / frame.width)

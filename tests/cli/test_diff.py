@@ -1,0 +1,55 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+E = np.random.default_rng(0).normal(size=(32, 48)).astype(np.float32)
+
+
+@pytest.fixture
+def run(tmp_path):
+    np.save(tmp_path / "ref.npy", E)
+    np.save(tmp_path / "doubled.npy", E * 2)
+    np.save(tmp_path / "half.npy", E.astype(np.float16).astype(np.float32))
+    np.save(tmp_path / "short.npy", E[:5])
+    np.save(tmp_path / "empty.npy", E[:0])
+    np.savez(tmp_path / "both.npz", good=E, bad=-E)
+    E.astype(bfloat16).tofile(tmp_path / "out.bin")
+
+    def run(arguments):
+        command = [sys.executable, "-m", "gpudbg", "diff", *arguments.split()]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "verdict", "words"),
+    [
+        ("doubled.npy ref.npy", 1, "corrupt", '"kind":"scaled"'),
+        ("half.npy ref.npy", 3, "inconclusive", "float16"),
+        ("half.npy ref.npy --precision fp16", 0, "clean", "float16 arithmetic"),
+        ("out.bin ref.npy --dtype bf16 --shape 32,48", 0, "clean", "32 x 48 bfloat16"),
+        ("out.bin ref.npy --dtype f16", 1, "corrupt", "bfloat16 bits read as float16"),
+        ("both.npz:bad ref.npy", 1, "corrupt", "wrong sign"),
+        ("both.npz both.npz", 0, "clean", "`bad`"),
+        ("both.npz ref.npy", 2, "error", "FILE.npz:NAME"),
+        ("short.npy ref.npy", 2, "error", "shapes differ"),
+        ("empty.npy empty.npy", 2, "error", "empty"),
+        ("ref.npy ref.npy --dtype bf16", 2, "error", "say that they hold float32"),
+        ("doubled.npy ref.npy --report ref.npy", 2, "error", "would replace"),
+    ],
+)
+def test_json_and_exit_codes(run, arguments, code, verdict, words):
+    result = run(f"{arguments} --json")
+    assert (result.returncode, json.loads(result.stdout)["verdict"]) == (code, verdict)
+    assert words in result.stdout
+
+
+def test_text_and_report(run, tmp_path):
+    result = run("doubled.npy ref.npy --report page.html")
+    assert "scaled: the values are 2 times the expected ones" in result.stdout
+    assert "2 times the expected ones" in (tmp_path / "page.html").read_text()

@@ -188,7 +188,7 @@ class Timed:
 
 
 def profile(bench: Bench) -> None:
-    command = [build_plain(bench, debug=False), *bench.recipe.program.args]
+    command = [str(build_plain(bench, debug=False)), *bench.recipe.program.args]
     alone = min(stopwatch(lambda: subprocess.run(command, capture_output=True))[0] for _ in range(2))
     seconds: dict[str, float] = defaultdict(float)
     counts: Counter[str] = Counter()
@@ -233,7 +233,7 @@ def time_values(bench: Bench) -> None:
 
 def time_printf(bench: Bench) -> None:
     for width in PRINTF_WIDTHS:
-        command = [build_printing(bench, width), *bench.recipe.program.args]
+        command = [str(build_printing(bench, width)), *bench.recipe.program.args]
         with tempfile.NamedTemporaryFile() as output:
             running, _ = stopwatch(lambda: subprocess.run(command, stdout=output))  # noqa: B023
             parsing, buffers = stopwatch(lambda: parse_printed(output.name))
@@ -292,7 +292,7 @@ def time_script(bench: Bench) -> None:
             f"  extrapolated: {far.seconds:.0f} s as measured, plus {left:,} visits at the first block's {each:.2f} s"
         )
     total = far.seconds + (left * each if left else 0)
-    print(f"  {'at least ' * (not far.stops_made)}{total:,.0f} s{ratio(bench, total)}")
+    print(f"  {'about ' if left else ''}{total:,.0f} s{ratio(bench, total)}")
 
 
 def time_small(bench: Bench) -> None:

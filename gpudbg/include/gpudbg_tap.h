@@ -10,7 +10,7 @@
 #define GPUDBG_TAP(...) ((void)0)
 
 #else
-#include "gpudbg/tap_record.h"
+#include "gpudbg/tap_site.h"
 #if defined(GPUDBG_CPU) || defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
 
 #define GPUDBG_TAP_STAGE(stage, ...) stage

@@ -73,7 +73,7 @@ def encode(
     control["range"][: len(ranges)] = ranges
     table = control["wanted"]
     for tap in taps:
-        key = key_of(tap.stage.name, tap.buffer.read if tap.buffer else "")
+        key = key_of(tap.stage, tap.buffer.read if tap.buffer else "")
         at = key % layout.TABLE_SIZE
         while table[at]["key"]:
             at = (at + 1) % layout.TABLE_SIZE

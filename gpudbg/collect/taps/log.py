@@ -48,7 +48,8 @@ class Log:
     def lowest_lost(self, blocks: int) -> Array:
         """For each slot, the lowest iteration of which something did not fit, or else LAST_ITERATION."""
         lost = self._read(layout.LOST_AT, 4 * blocks) if self.demand > 1 else bytes(4 * blocks)
-        return layout.LAST_ITERATION - np.frombuffer(lost, np.uint32).astype(np.int64)
+        lowest: Array = ~np.frombuffer(lost, np.uint32)
+        return lowest
 
     def records(self) -> Array:
         """The finished ones, in the order of their tickets."""

@@ -1,5 +1,5 @@
 // A tap is known by a hash of its stage's name and its expression's text, white space aside.
-// gpudbg/collect/taps/keys.py computes the same.
+// gpudbg/collect/taps/statements.py computes the same.
 #pragma once
 
 #include "tap_platform.h"
@@ -34,6 +34,7 @@ GPUDBG_CONSTEXPR Keys keys_of(const char* stage, const char* arguments) {
     keys.count += separates;
     if (keys.count == 0 || keys.count > kMaxVariables) continue;
     u64& key = keys.variables[keys.count - 1];
+    if (character == '+' && key == keys.stage) continue;  // `+BK` is how to tap a constant that has no address.
     key = separates ? keys.stage : mix(key, u8(character));
   }
   return keys;

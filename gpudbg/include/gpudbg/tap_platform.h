@@ -37,7 +37,7 @@ GPUDBG_INLINE u32 thread_number() { return threadIdx.x + blockDim.x * (threadIdx
 GPUDBG_INLINE u32 block_size() { return blockDim.x * blockDim.y * blockDim.z; }
 
 // Each platform has `Group`: the lanes of one wave that are at a tap together. Its calls are made by all of them,
-// and wait for no other thread.
+// and wait for no other thread. Fences are the block's own: a wider one would empty the L1 cache.
 
 // GPUDBG_TAP_BY_WARPS runs CUDA's code on the CPU back end, so that it can be tested with no GPU.
 #if defined(GPUDBG_CPU) && !defined(GPUDBG_TAP_BY_WARPS)
@@ -67,7 +67,7 @@ struct Group {
   GPUDBG_INLINE u32 size() const { return __popcll(lanes); }
   GPUDBG_INLINE bool all(bool condition) const { return __ballot(!condition) == 0; }
   GPUDBG_INLINE u32 of_leader(u32 value) const { return __builtin_amdgcn_readfirstlane(value); }
-  GPUDBG_INLINE void finish_accesses() const { __threadfence(); }
+  GPUDBG_INLINE void finish_accesses() const { __threadfence_block(); }
 };
 
 GPUDBG_INLINE Group converged() { return {__ballot(1)}; }
@@ -84,7 +84,7 @@ struct Group {
   GPUDBG_INLINE bool all(bool condition) const { return __all_sync(lanes, condition); }
   GPUDBG_INLINE u32 of_leader(u32 value) const { return __shfl_sync(lanes, value, __ffs(lanes) - 1); }
   GPUDBG_INLINE void finish_accesses() const {
-    __threadfence();
+    __threadfence_block();
     __syncwarp(lanes);
   }
 };

@@ -42,27 +42,40 @@ struct AnyBase {
   GPUDBG_DEVICE operator Base() const;
 };
 
-struct AnyUnion {
-  template <class Union, class = std::enable_if_t<std::is_union_v<Union>>>
-  GPUDBG_DEVICE operator Union() const;
+// Compilers end such a type's name with `<unnamed>`, `<unnamed struct>` or `(anonymous struct at FILE:LINE)`.
+template <class T>
+GPUDBG_CONSTEXPR bool is_unnamed() {
+  const char* end = __PRETTY_FUNCTION__ + sizeof __PRETTY_FUNCTION__ - 3;
+  const char* start = end;
+  while (*start != '<' && *start != '=') start--;
+  const char prefix[] = "<unnamed";
+  for (int i = 0; prefix[i]; i++) {
+    if (start[i] != prefix[i]) return *end == ')';
+  }
+  return *end == '>';
+}
+
+struct AnyAnonymous {
+  template <class Member, class = std::enable_if_t<std::is_union_v<Member> || is_unnamed<Member>()>>
+  GPUDBG_DEVICE operator Member() const;
 };
 
-// Whether an expression over T and U is well formed.
-#define GPUDBG_PROBE(name, ...)                       \
-  template <class T, class U = void, class = void>    \
-  struct name : std::false_type {};                   \
-  template <class T, class U>                         \
-  struct name<T, U, std::void_t<decltype(__VA_ARGS__)>> : std::true_type {}
+// Whether an expression over T and Other is well formed.
+#define GPUDBG_PROBE(name, ...)                        \
+  template <class T, class Other = void, class = void> \
+  struct name : std::false_type {};                    \
+  template <class T, class Other>                      \
+  struct name<T, Other, std::void_t<decltype(__VA_ARGS__)>> : std::true_type {}
 
 GPUDBG_PROBE(Takes1, T{{}});
 GPUDBG_PROBE(Takes2, T{{}, {}});
 GPUDBG_PROBE(Takes3, T{{}, {}, {}});
 GPUDBG_PROBE(Takes4, T{{}, {}, {}, {}});
 GPUDBG_PROBE(Takes5, T{{}, {}, {}, {}, {}});
-GPUDBG_PROBE(FirstIs, T{U{}});
-GPUDBG_PROBE(SecondIs, T{{}, U{}});
-GPUDBG_PROBE(ThirdIs, T{{}, {}, U{}});
-GPUDBG_PROBE(FourthIs, T{{}, {}, {}, U{}});
+GPUDBG_PROBE(FirstIs, T{Other{}});
+GPUDBG_PROBE(SecondIs, T{{}, Other{}});
+GPUDBG_PROBE(ThirdIs, T{{}, {}, Other{}});
+GPUDBG_PROBE(FourthIs, T{{}, {}, {}, Other{}});
 GPUDBG_PROBE(IsTuple, std::tuple_size<T>::value);
 GPUDBG_PROBE(HasX, sizeof(T::x));
 GPUDBG_PROBE(HasY, sizeof(T::y));
@@ -76,8 +89,8 @@ GPUDBG_CONSTEXPR int count_members() {
   if constexpr (!std::is_class_v<T> || !std::is_aggregate_v<T>) {
     return 0;
   } else if constexpr (IsTuple<T>::value || FirstIs<T, AnyBase<T>>::value || Takes5<T>::value ||
-                       FirstIs<T, AnyUnion>::value || SecondIs<T, AnyUnion>::value || ThirdIs<T, AnyUnion>::value ||
-                       FourthIs<T, AnyUnion>::value) {
+                       FirstIs<T, AnyAnonymous>::value || SecondIs<T, AnyAnonymous>::value ||
+                       ThirdIs<T, AnyAnonymous>::value || FourthIs<T, AnyAnonymous>::value) {
     return 0;
   } else {
     return Takes4<T>::value ? 4 : Takes3<T>::value ? 3 : Takes2<T>::value ? 2 : Takes1<T>::value;
@@ -155,9 +168,9 @@ GPUDBG_DEVICE auto find_shape() {
   } else if constexpr (count_members<T>() > 0) {
     return from_members<T>(decltype(members(lvalue<T>())){});
   } else if constexpr (HasX<T>::value && HasY<T>::value) {  // half2 and the like.
-    using X = decltype(T::x);
-    constexpr u32 count = sizeof(T) / sizeof(X);
-    return filled_with<T, X, std::is_same_v<X, decltype(T::y)> && count <= 4 ? count : 0>();
+    using Lane = decltype(T::x);
+    constexpr u32 count = sizeof(T) / sizeof(Lane);
+    return filled_with<T, Lane, std::is_same_v<Lane, decltype(T::y)> && count <= 4 ? count : 0>();
   } else if constexpr (HasX<T>::value) {  // wmma::fragment.
     return filled_with<T, decltype(T::x), 1>();
   } else if constexpr (!std::is_class_v<T> && !std::is_union_v<T> && HasSubscript<T>::value) {  // Compiler vectors.

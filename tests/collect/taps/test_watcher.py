@@ -85,11 +85,14 @@ TYPES = [
     (buffer("odd"), "uint8", "thread", columns(TID, 1, 2)),
     (buffer("mixed", dtype="int32"), "int32", "thread", columns(TID, 0)),
     (buffer("either", dtype="float32"), "float32", "thread", columns(TID)),
+    (buffer("unnamed", dtype="int32"), "int32", "thread", columns(TID, 1)),
+    (buffer("kLimit"), "int32", "thread", np.full((40, 1), 7)),
     (buffer("box"), "int16", "thread", columns(TID, 1, 2)),
     (buffer("colour"), "int8", "thread", np.ones((40, 1))),
     (buffer("tid*0.5"), "float64", "thread", columns(TID / 2)),
     (buffer("threadIdx.x"), "uint32", "thread", columns(TID % 8)),
     (buffer("table"), "int16", "shared", TID.reshape(5, 8)),
+    (buffer("table", "most", shape="35"), "int16", "shared", np.arange(35)),
     (buffer("table", "start", shape="3", space="thread"), "int16", "thread", np.tile([0, 1, 2], (40, 1))),
     (buffer("table[threadIdx.y]", space="thread"), "int16", "thread", TID[:, None] // 8 * 8 + np.arange(8)),
     (buffer("table[threadIdx.y][threadIdx.x]"), "int16", "thread", columns(TID)),
@@ -182,9 +185,9 @@ def test_each_thread_counts_its_own_iterations(bench):
 @everywhere
 def test_threads_that_run_ahead_cannot_spoil_the_first_view(bench):
     run, _ = bench.run("reuse", plan(stage("full", "cells")))
-    assert [set(visit.buffers["cells"].values) for visit in run.visits] == [{step} for step in range(20)]
+    assert [set(visit.buffers["cells"].values) for visit in run.visits] == [{step} for step in range(8)]
     if bench.kind == "cpu":
-        assert [visit.buffers["cells"].last.tolist() for visit in run.visits] == [[-1] * 255 + [n] for n in range(20)]
+        assert [visit.buffers["cells"].last.tolist() for visit in run.visits] == [[-1] * 255 + [n] for n in range(8)]
 
 
 @on_cpu

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable
 from typing import Literal
 
@@ -120,7 +121,8 @@ class Verdict(msgspec.Struct, frozen=True):
         return EXIT_CODES[self.verdict]
 
     def to_json(self) -> str:
-        return msgspec.json.encode(self).decode()
+        # As ASCII, which any locale can print, and which can hold a file name that is not UTF-8.
+        return json.dumps(msgspec.to_builtins(self), separators=(",", ":"))
 
 
 def worst(statuses: Iterable[Status]) -> Status:

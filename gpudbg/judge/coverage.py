@@ -11,11 +11,8 @@ from gpudbg.capture.model import Launch, Reading, Run
 from gpudbg.dtypes import Mask
 from gpudbg.geometry import Dim3, launch_order, show, volume
 from gpudbg.judge.sequence import Event
+from gpudbg.judge.whereabouts import plural
 from gpudbg.verdict import Coverage
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def present(reading: Reading, arrived: Mask | None, judged: Mask | None) -> Mask | None:
@@ -102,7 +99,7 @@ def _summary(launch: Launch, blocks: tuple[Dim3, ...], iterations: tuple[int, in
     if iterations is not None:
         first, last = iterations
         where += f", iteration {first}" if first == last else f", iterations {first} to {last}"
-    return f"launch {launch.number}, {where}, {count(visits, 'visit')}"
+    return f"launch {launch.number}, {where}, {plural(visits, 'visit')}"
 
 
 def _missing(events: list[Event]) -> Iterator[str]:
@@ -120,5 +117,5 @@ def _missing(events: list[Event]) -> Iterator[str]:
     for (stage, noun, what), cases in amounts.items():
         first = cases[0][0]
         place = f", in block {show(first.block)}, iteration {first.iteration}" if first.block else ""
-        more = f", and {count(len(cases) - 1, 'other visit')}" if len(cases) > 1 else ""
-        yield f"{stage}: {count(sum(amount for _, amount in cases), noun)} {what}{place}{more}"
+        more = f", and {plural(len(cases) - 1, 'other visit')}" if len(cases) > 1 else ""
+        yield f"{stage}: {plural(sum(amount for _, amount in cases), noun)} {what}{place}{more}"

@@ -44,6 +44,10 @@ def limits(case: Case) -> Iterator[str]:
             yield f"The kernel failed only while it was watched: {run.fault.message.rstrip('.')}. Try --method {other}."
     if case.launched is not None:
         yield from _constant_inputs(case.launched, case.events)
+    doubted = [event for event in case.events if any(finding.doubts for finding in _findings([event]))]
+    for (stage, name), cases in findings_by_buffer(doubted).items():
+        for doubt in next((finding.doubts for _, finding in cases if finding.doubts), ()):
+            yield f"`{name}` at `{stage}`: {doubt}"
 
 
 def changed(difference: reruns.Difference) -> str:
@@ -95,8 +99,6 @@ def _stages(case: Case, stages: tuple[StageResult, ...]) -> Iterator[str]:
 def _readings(events: list[Event]) -> Iterator[str]:
     for (stage, name), cases in findings_by_buffer(events).items():
         findings = [finding for _, finding in cases]
-        for doubt in next((finding.doubts for finding in findings if finding.doubts), ()):
-            yield f"`{name}` at `{stage}`: {doubt}"
         # A tile beyond the edge is all zeros by right, so one visit that zeros would fail is enough.
         passed = [finding for finding in findings if finding.status == "right"]
         if passed and all(finding.zeros_would_pass for finding in passed):

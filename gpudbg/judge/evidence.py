@@ -18,6 +18,7 @@ from gpudbg.judge.findings import Judged
 from gpudbg.judge.layouts import Placement
 from gpudbg.judge.model import Model, Scope, Unread
 from gpudbg.judge.patterns import Evidence, Sibling, Source, diagnose
+from gpudbg.judge.whereabouts import plural
 from gpudbg.recipe.schema import Buffer
 from gpudbg.verdict import Pattern
 
@@ -74,7 +75,7 @@ def _race(reading: Reading, finding: Finding) -> tuple[Pattern, ...]:
         return ()
     changed = np.count_nonzero(finding.wrong & (dtypes.bits(reading.last) != dtypes.bits(reading.values)))
     message = (
-        f"{coverage.count(int(changed), 'wrong cell')} changed between the first thread's arrival and the last's: "
+        f"{plural(int(changed), 'wrong cell')} changed between the first thread's arrival and the last's: "
         "a barrier is missing, or the stage sits before it"
     )
     return (Pattern("race", message),) if changed else ()

@@ -196,6 +196,9 @@ def _variable(name: str, reading: Reading | None, members: Mask) -> Any:
     if (reading.valid is not None and not reading.valid[cells].all()) or not members.any():
         return Unread(f"`{name}` could not be read" + (f" ({reading.reason})" if reading.reason else ""))
     values = reading.values if reading.values.dtype == bool else dtypes.widen(reading.values)
+    if values.dtype == np.uint64 and (values[cells] < 2**63).all():
+        # NumPy makes a float of a size_t plus a signed index.
+        values = values.astype(np.int64)
     if reading.space == "thread":
         theirs = values[members]
         if (dtypes.bits(theirs) != dtypes.bits(theirs[:1])).any():

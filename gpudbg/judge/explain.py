@@ -59,7 +59,9 @@ def patterns(event: Event) -> tuple[Pattern, ...]:
 def _counted(event: Event, count: Count) -> str:
     who = "the block" if count.thread is None else f"thread {count.thread}"
     window = " in iterations {} to {}".format(*event.run.iterations) if event.run.iterations else ""
-    return f"{who} came here {coverage.count(count.actual, 'time')}{window}, and `visits` asks for {count.expected:,}"
+    return (
+        f"{who} came here {whereabouts.plural(count.actual, 'time')}{window}, and `visits` asks for {count.expected:,}"
+    )
 
 
 def _example(event: Event, name: str, finding: Finding, cell: tuple[int, ...], wave_size: int) -> str:

@@ -11,10 +11,12 @@ from gpudbg import dtypes
 from gpudbg.capture.model import Finding, Reading, Visit
 from gpudbg.dtypes import Array, Mask
 from gpudbg.errors import InputError
+from gpudbg.geometry import show
 from gpudbg.judge import against, contents, coverage, fitting, syntax
 from gpudbg.judge.compare import compare
 from gpudbg.judge.expectation import Expectation, Moment, both
 from gpudbg.judge.model import Model, Scope, Unread, Value
+from gpudbg.judge.sequence import exit_of
 from gpudbg.judge.tolerance import EXACT, USUAL_TERMS, Bound, Tolerance
 from gpudbg.recipe.schema import Buffer, Checked, Tensor
 
@@ -53,6 +55,10 @@ def judge_buffer(moment: Moment, buffer: Buffer, reference: against.Reference | 
             result = _without_expression(subject, expectation.judged, reference)
     except Unread as unread:
         return _not_judged(unread)
+    except InputError as error:
+        if not isinstance(error.__cause__, IndexError):
+            raise
+        return _out_of_range(moment, error)
     if placement := expectation.placement:
         finding = result.finding
         finding.logical_shape, finding.logical_index = placement.logical_shape, placement.index
@@ -84,6 +90,17 @@ def judge_tensor(
         )
     except Unread as unread:
         return _not_judged(unread)
+
+
+def _out_of_range(moment: Moment, error: InputError) -> Judged:
+    """In a kernel that is known to fail, a lost guard or a wild index does this to an expression that is right."""
+    where = f"in block {show(moment.visit.block)}, iteration {moment.visit.iteration}"
+    run = moment.model.run
+    if run.fault is None and exit_of(run).status != "wrong":
+        error.hint = f"That was {where}. Correct it, or leave out the cells beyond an edge with `where` or `tile`."
+        raise error
+    problem = f"its expression indexes out of range {where} ({error.__cause__})"
+    return _not_judged(Unread(problem, "Either the kernel lets threads past an edge, or the recipe needs a `where`."))
 
 
 def _not_judged(unread: Unread) -> Judged:

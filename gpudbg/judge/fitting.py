@@ -9,16 +9,11 @@ import numpy as np
 from gpudbg.dtypes import Array
 from gpudbg.errors import InputError
 from gpudbg.geometry import Dim3
-
-Shape = tuple[int, ...]
+from gpudbg.judge.layouts.placing import Shape, broadcasts
 
 
 def _squeezed(shape: Shape) -> Shape:
     return tuple(size for size in shape if size != 1)
-
-
-def _broadcasts(shape: Shape, to: Shape) -> bool:
-    return len(shape) <= len(to) and all(size in (1, full) for size, full in zip(shape[::-1], to[::-1], strict=False))
 
 
 def _is_ambiguous(given: Shape, shape: Shape) -> bool:
@@ -33,7 +28,7 @@ def fit_array(array: Array, shape: Shape) -> Array | None:
     one_is_flat = min(len(_squeezed(array.shape)), len(_squeezed(shape))) <= 1
     if _squeezed(array.shape) == _squeezed(shape) or (one_is_flat and array.size == math.prod(shape)):
         return array.reshape(shape)
-    if _broadcasts(array.shape, shape) and not _is_ambiguous(array.shape, shape):
+    if broadcasts(array.shape, shape) and not _is_ambiguous(array.shape, shape):
         return np.broadcast_to(array, shape)
     return None
 
@@ -49,7 +44,7 @@ def fit_threads(array: Array, shape: Shape, block: Dim3) -> Array | None:
         array = array.reshape(array.shape[0], -1)
     elif array.ndim > 1 and array.size == values and array.shape[0] != threads and array.shape[1:] != (1,):
         array = array.reshape(1, values)
-    fits = _broadcasts(array.shape, shape) and not _is_ambiguous(array.shape, shape)
+    fits = broadcasts(array.shape, shape) and not _is_ambiguous(array.shape, shape)
     return np.broadcast_to(array, shape) if fits else None
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from gpudbg import dtypes
 from gpudbg.arrayfiles import load_array
-from gpudbg.capture.model import Capture, Launch, Run
+from gpudbg.capture.model import Capture, Launch, Reading, Run
 from gpudbg.dtypes import Array
 from gpudbg.errors import InputError
 from gpudbg.judge import names, sums, syntax
@@ -111,7 +111,7 @@ class Model:
     def identity(self, tensor: str) -> Hashable:
         """Equal for the same contents at launch, in any run."""
         reading = self.run.at_launch.get(tensor)
-        if reading is None or reading.valid is not None:
+        if reading is None or not _is_whole(reading):
             return object()
         values = reading.values
         # The memo keeps the array, so that its id is not used again.
@@ -137,7 +137,7 @@ class Model:
         if name in self._stand_ins:
             return self._stand_ins[name]
         reading = self.run.at_launch.get(name)
-        if reading is None or (reading.valid is not None and not reading.valid.all()):
+        if reading is None or not _is_whole(reading):
             raise Unread(f"`{name}` could not be read at launch" + (f" ({reading.reason})" if reading else ""))
         key = ("tensor", self.identity(name))
         if key not in self.memo.results:
@@ -209,6 +209,10 @@ class Model:
             elif isinstance(cause, NameError) and cause.name in names.PER_THREAD:
                 error.hint = f"`{cause.name}` exists only for a per-thread buffer with no layout."
             raise
+
+
+def _is_whole(reading: Reading) -> bool:
+    return reading.valid is None or bool(reading.valid.all())
 
 
 def _wide(values: Array) -> dtypes.DType:

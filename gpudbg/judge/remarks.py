@@ -11,7 +11,7 @@ from gpudbg.judge.sequence import Event, exit_of, findings_by_buffer, same_input
 
 
 def remarks(case: Case) -> tuple[str, ...]:
-    found = []
+    found: list[str] = []
     if case.bad is not None:
         found += _on_the_bug(case, case.bad)
     if case.faulted is not None and case.plain and not any(run.fault for run in case.plain):
@@ -68,7 +68,7 @@ def _on_the_readings(case: Case) -> Iterator[str]:
             yield from (f"`{name}` at `{stage}`{where}: {remark}" for remark in finding.remarks)
     for run in case.plain[:1]:
         for name in exit_of(run).having("right"):
-            finding, before = run.at_exit[name].finding, run.at_launch.get(name)
-            is_computed = finding is not None and name not in finding.uses and not finding.zeros_would_pass
-            if before and is_computed and contents.is_unchanged(before, run.at_exit[name]):
+            before, after = run.at_launch.get(name), run.at_exit[name]
+            is_computed = after.finding and name not in after.finding.uses and not after.finding.zeros_would_pass
+            if before and is_computed and contents.is_unchanged(before, after):
                 yield f"`{name}` was right already at launch, so a kernel that never wrote it would pass too."

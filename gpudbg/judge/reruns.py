@@ -67,7 +67,9 @@ def difference(first: Run, run: Run) -> Difference | None:
     """In the first tensor whose values at exit differ. None too when the runs cannot be compared."""
     if run is first or not same_inputs(first, run):
         return None
-    for name, reading in first.at_exit.items():
+    # Where the recipe says which tensors matter, a workspace may vary as it likes.
+    judged = {name: one for name, one in first.at_exit.items() if one.finding and one.finding.expected is not None}
+    for name, reading in (judged or first.at_exit).items():
         other = run.at_exit.get(name)
         if other is None or other.values is reading.values:
             continue

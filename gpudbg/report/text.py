@@ -99,12 +99,11 @@ def _visit(block: Dim3 | None, iteration: int | None) -> list[str]:
 
 def _headline(verdict: Verdict) -> str:
     parts = [verdict.kernel or "the kernel"]
-    if verdict.fault and verdict.fault.block:
-        parts += _visit(verdict.fault.block, None) + (
-            [f"thread {show(verdict.fault.thread)}"] if verdict.fault.thread else []
-        )
-    elif verdict.first_bad:
-        parts += _visit(verdict.first_bad.block, verdict.first_bad.iteration) or [f"at {verdict.first_bad.stage}"]
+    fault, bad = verdict.fault, verdict.first_bad
+    if fault and fault.block:
+        parts += _visit(fault.block, None) + ([f"thread {show(fault.thread)}"] if fault.thread else [])
+    elif bad and verdict.stages:
+        parts += _visit(bad.block, bad.iteration) or [f"at {bad.stage}"]
     return ", ".join(parts)
 
 
@@ -121,7 +120,10 @@ def _rows(verdict: Verdict) -> Iterator[tuple[str, str]]:
         yield fault.kind.replace("-", " "), fault.message
         if fault.file:
             yield "at", _place(fault.file, fault.line)
-    yield from _boundary(verdict.last_good, verdict.first_bad)
+    if verdict.stages:
+        yield from _boundary(verdict.last_good, verdict.first_bad)
+    elif verdict.first_bad:
+        yield "cells", _amount(verdict.first_bad)
     for number, pattern in enumerate(verdict.patterns[:_MOST_PATTERNS]):
         yield "also" if number else "pattern", f"{pattern.kind}: {pattern.message}"
     if bad := verdict.first_bad:
@@ -140,6 +142,10 @@ def _rows(verdict: Verdict) -> Iterator[tuple[str, str]]:
     yield from (("note", remark) for remark in verdict.remarks)
 
 
+def _amount(bad: FirstBad) -> str:
+    return ", ".join(filter(None, (f"{bad.wrong:,} of {bad.total:,} wrong", bad.where)))
+
+
 def _boundary(good: LastGood | None, bad: FirstBad | None) -> Iterator[tuple[str, str]]:
     rows = {}
     if good:
@@ -147,8 +153,7 @@ def _boundary(good: LastGood | None, bad: FirstBad | None) -> Iterator[tuple[str
         when = _visit(good.block, good.iteration)[1 if bad and bad.block else 0 :] if elsewhere else []
         rows["last good"] = [good.stage, ", ".join(good.buffers), _place(good.file, good.line), ", ".join(when)]
     if bad:
-        amount = ", ".join(filter(None, (f"{bad.wrong:,} of {bad.total:,} wrong", bad.where)))
-        rows["first bad"] = [bad.stage, bad.buffer, _place(bad.file, bad.line), amount]
+        rows["first bad"] = [bad.stage, bad.buffer, _place(bad.file, bad.line), _amount(bad)]
     widths = [max(map(cell_len, column)) for column in zip(*rows.values(), strict=True)]
     for label, cells in rows.items():
         padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True))

@@ -18,7 +18,10 @@ from gpudbg.capture.file import is_capture, open_capture, save_capture
 from gpudbg.capture.model import Capture, Reading
 from gpudbg.errors import InputError, ToolError
 from gpudbg.judge.conclusion import conclude
+from gpudbg.judge.runs import judge_run
+from gpudbg.recipe.load import load_recipe
 from gpudbg.report.text import render
+from tests import machine
 from tests.judge import simulated as sim
 
 seeded = settings(derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -145,6 +148,24 @@ def test_other_files(tmp_path):
 def test_a_newer_format(saved, tmp_path):
     path = written(tmp_path / "a", {"manifest.json": b'{"format": 2, "capture": "anything"}'})
     assert "format 2, and gpudbg" in refusal(path)
+
+
+def test_a_capture_and_a_recipe_of_format_1_stay_readable():
+    """These two files are never to be made again."""
+    folder = machine.FIXTURES / "format_1"
+    capture = open_capture(folder / "stale_tile.gpudbg")
+    assert (
+        capture.array("lds", "tile", block=1, iteration=2).tolist()
+        == capture.expected("lds", "tile", block=1, iteration=1).tolist()
+    )
+    stored, concluded = capture.verdict, conclude(capture)
+    recipe = load_recipe(folder / "stale_tile.toml")
+    for run in capture.runs:
+        judge_run(recipe, capture, run)
+    for verdict in (stored, concluded, conclude(capture)):
+        bad = verdict.first_bad
+        assert (bad.stage, bad.block, bad.iteration, bad.wrong) == ("lds", (1, 0, 0), 2, 72)
+        assert (verdict.last_good.stage, verdict.patterns[0].kind) == ("sum", "stale")
 
 
 def test_an_older_format_is_upgraded(saved, monkeypatch):
@@ -277,4 +298,4 @@ def test_a_forged_manifest_is_refused_or_can_be_judged_and_shown(saved, tmp_path
         return
     screen = io.StringIO()
     Console(file=screen).print(render(capture.verdict or conclude(capture)), render(conclude(capture)))
-    assert "ran on" in screen.getvalue() or not capture.backend
+    assert conclude(capture).verdict in screen.getvalue()

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -347,6 +348,31 @@ def test_poison_raises_no_alarm_on_a_kernel_that_reads_its_output(expect, remark
     found = verdict(run(), run(watched=True), poisoned, recipe=with_output(expect))
     assert (found.verdict, said(found, "reads memory that it did not set")) == ("clean", remarked)
     assert not said(found, "Nothing writes")
+
+
+def test_an_index_out_of_range_does_not_hide_a_kernel_s_failure():
+    recipe = with_stage("load", buffers=(buffer("row", "X[bx * 8 + tid + 1, v]"),))
+    found = verdict(faulting(run()), faulting(run(watched=True, iterations=(0, 0))), recipe=recipe)
+    assert found.verdict == "fault"
+    assert said(found, "indexes out of range in block (1,0,0), iteration 0")
+
+
+def test_a_workspace_may_vary():
+    runs = [run(), run(purpose="repeat"), run(watched=True)]
+    for number, one in enumerate(runs):
+        one.at_launch["W"], one.at_exit["W"] = shared([0, 1]), shared([number, 5])
+    found = verdict(*runs)
+    assert (found.verdict, found.remarks) == ("clean", ())
+
+
+def test_an_output_that_was_right_beforehand_is_remarked():
+    sums = RowSums.X.sum(axis=1)
+    assert said(verdict(run(y=sums), run(y=sums, watched=True)), "`Y` was right already at launch")
+
+
+def test_json_holds_any_file_name():
+    found = RowSums.capture(*BUG, kernel="caf\udce9").verdict
+    assert json.loads(found.to_json().encode("ascii"))["first_bad"]["block"] == [1, 0, 0]
 
 
 class TestAgainst:

@@ -189,3 +189,34 @@ def test_preflight_finds_mistakes_before_any_run(stage, words):
 def test_preflight_knows_every_kind_of_name():
     stage = sim.stage("s", buffer("b", "min(X[k + n + M + gpu.it + tid], *[i for i in (1, 2)])"), vars=("k",))
     assert preflight(sim.recipe([sim.tensor("X")], [stage], params={"M": 1}), {"n"}) is None
+
+
+def test_a_size_t_can_index():
+    variables = {"i": private(np.arange(0, 32, 4, dtype=np.uint64))}
+    found = finding(private(X.reshape(8, 4)), buffer("b", "X[i + v]"), keys={"vars": ("i",)}, variables=variables)
+    assert found.status == "right"
+
+
+def test_a_large_output_is_kept_narrow_and_its_product_names_the_lost_terms():
+    random = np.random.default_rng(3)
+    a, b = (random.standard_normal(shape, np.float32) for shape in ((1100, 64), (64, 1000)))
+    recipe = sim.recipe([sim.tensor("A"), sim.tensor("B"), sim.tensor("C", "A @ B")])
+    run = sim.run({"A": a, "B": b, "C": np.zeros((1100, 1000), np.float32)}, {"C": a[:, :48] @ b[:48]})
+    assert sim.judged(recipe, run).verdict.patterns[0].kind == "missing-terms"
+    assert run.at_exit["C"].finding.expected.dtype == np.float32
+
+
+def test_a_product_that_is_indexed_by_thread_names_the_lost_terms():
+    random = np.random.default_rng(4)
+    a, b = (random.standard_normal(shape, np.float32) for shape in ((16, 64), (64, 8)))
+    stage = sim.stage("s", buffer("acc", "(A @ B)[v, tid]"))
+    visit = sim.visit("s", {"acc": private((a[:, :48] @ b[:48]).T)})
+    capture = sim.judged(sim.recipe(map(sim.tensor, "AB"), [stage]), sim.run({"A": a, "B": b}, {}, [visit]))
+    assert capture.verdict.patterns[0].kind == "missing-terms"
+
+
+def test_a_stale_tile_is_named_though_its_own_iteration_was_not_watched():
+    visit = sim.visit("s", {"b": shared(X[8:16])}, iteration=2)
+    recipe = sim.recipe([sim.tensor("X")], [sim.stage("s", buffer("b", "tile(X, 8, it)"))])
+    (first, *_) = sim.judged(recipe, sim.run({"X": X}, {}, [visit], iterations=(2, 2))).verdict.patterns
+    assert (first.kind, "iteration 1" in first.message) == ("stale", True)

@@ -100,3 +100,8 @@ def test_a_loop_s_turn_is_no_range_of_lines():
     text = shown(replace(CORRUPT, first_bad=replace(CORRUPT.first_bad, iteration=1)), force_terminal=False)
     assert "gemm.cu:71   iteration 0" in text
     assert "what ran from gemm.cu:71 to gemm.cu:84 in the next iteration" in text
+
+
+def test_two_arrays_have_no_stage_to_speak_of():
+    verdict = Verdict("corrupt", kernel="a.npy", first_bad=FirstBad("exit", "a", None, None, None, None, 3, 8, "row 1"))
+    assert shown(verdict, force_terminal=False) == "corrupt   a.npy\n\n  cells       3 of 8 wrong, row 1\n"

@@ -11,11 +11,11 @@ from gpudbg import dtypes
 from gpudbg.capture.model import Reading
 from gpudbg.dtypes import Array
 from gpudbg.geometry import show, volume
-from gpudbg.judge.coverage import count
 from gpudbg.judge.provenance.evidence import Copy, Evidence, judged_cells
 from gpudbg.judge.provenance.fitting import Cells, Fit
 from gpudbg.judge.provenance.inference import Inference
 from gpudbg.judge.provenance.maps import by_warp
+from gpudbg.judge.whereabouts import plural
 
 
 def formula(copy: Copy, evidence: Evidence, fit: Fit) -> str:
@@ -31,14 +31,14 @@ def about(copy: Copy, evidence: Evidence, found: Inference, formula: str | None)
         yield formula + "".join(_provisos(copy, evidence, found.fit))
         beyond = copy.judged & (found.fit.index < 0) & (dtypes.widen(copy.values) != 0) & evidence.present
         if beyond.any():
-            cells = count(int(beyond.sum()), "cell")
+            cells = plural(int(beyond.sum()), "cell")
             yield f"holds values of {copy.source}, and not zeros, in {cells} that the map puts outside it."
     elif 2 * (found.index >= 0).sum() > copy.judged.sum():
         yield f"its values come from {copy.source} by no regular map."
     if found.nowhere.any():
-        yield f"holds {count(int(found.nowhere.sum()), 'value')} that {copy.source} lacks, over all visits."
+        yield f"holds {plural(int(found.nowhere.sum()), 'value')} that {copy.source} lacks, over all visits."
     if found.breaking.any():
-        yield f"breaks that map in {count(int(found.breaking.sum()), 'cell')}, over all visits."
+        yield f"breaks that map in {plural(int(found.breaking.sum()), 'cell')}, over all visits."
     yield from _lost_or_doubled(copy, evidence, found)
 
 
@@ -105,7 +105,7 @@ def _account(source: str, shape: tuple[int, ...], taken: Array, span: Array, whe
 
     if lost.size:
         rest = f" It copies the others {counts[0]} times each." if counts[0] > 1 and not np.ptp(counts) else ""
-        yield f"never copies {count(lost.size, 'element')} of {source}{where}, such as {example(lost)}.{rest}"
+        yield f"never copies {plural(lost.size, 'element')} of {source}{where}, such as {example(lost)}.{rest}"
     if doubled.size:
-        some = f"{count(doubled.size, 'element')} of {source}"
+        some = f"{plural(doubled.size, 'element')} of {source}"
         yield f"copies {some} more often than the rest{where}, such as {example(doubled)}."

@@ -23,6 +23,7 @@ from gpudbg.geometry import Space
 from gpudbg.mi import inferior
 from gpudbg.mi.debugger import Debugger, Reply
 from gpudbg.mi.records import console, quote
+from gpudbg.recipe.reads import is_hardware_place
 from gpudbg.verdict import Fault
 
 _SETUP = (
@@ -111,7 +112,8 @@ class GdbTarget(ABC):
         return True
 
     def is_users(self, file: str) -> bool:
-        return not _NOT_THE_USERS.search(file)
+        # The C library's debug information, where it is installed, has relative names.
+        return file.startswith("/") and not _NOT_THE_USERS.search(file)
 
     def send_interrupt(self) -> None:
         if self.pid is not None:
@@ -129,7 +131,10 @@ class GdbTarget(ABC):
 
     def go(self, command: str | None = None, *, before: Sequence[str] = ()) -> Halt | Ended:
         """Starts or continues the program, or runs another `-exec-` command, and waits for the stop."""
-        command = command or ("-exec-continue" if self._started else "-exec-run")
+        return self.set_off(command or ("-exec-continue" if self._started else "-exec-run"), before) or self.wait()
+
+    def set_off(self, command: str, before: Sequence[str] = ()) -> Ended | None:
+        """None when the program is running."""
         reply = self.debugger.send([*before, command])[-1]
         if reply.error is not None:
             if "During startup program" in reply.error:
@@ -140,7 +145,7 @@ class GdbTarget(ABC):
                 hint="In a container, add --cap-add=SYS_PTRACE. `gpudbg doctor --self-test` checks the set-up.",
             )
         self._started = True
-        return self.wait()
+        return None
 
     def wait(self) -> Halt | Ended:
         deadline = time.monotonic() + self.settings.patience
@@ -157,14 +162,21 @@ class GdbTarget(ABC):
                 deadline = time.monotonic() + _SECONDS_TO_OBEY
                 self.send_interrupt()
         fields, reason = stop.fields, str(stop.fields.get("reason"))
-        if reason == "exited-signalled":
-            return Ended(f"was killed by {fields.get('signal-name')}", self._launcher.output())
-        if reason.startswith("exited"):
-            return Ended(f"exited with code {int(fields.get('exit-code', '0'), 8)}", self._launcher.output())
+        if ended := self.ending(fields):
+            return ended
         # Another stop can overtake the signal, which then comes as an event that means nothing.
         if cause == "interrupt" and self._interrupt.is_set():
             self._interrupt.clear()
         return Halt(fields, "event" if reason == "breakpoint-hit" and cause == "hang" else cause)
+
+    def ending(self, fields: dict[str, Any]) -> Ended | None:
+        """What a `*stopped` record says, if it is of the program's end."""
+        reason = str(fields.get("reason"))
+        if reason == "exited-signalled":
+            return Ended(f"was killed by {fields.get('signal-name')}", self._launcher.output())
+        if reason.startswith("exited"):
+            return Ended(f"exited with code {int(fields.get('exit-code', '0'), 8)}", self._launcher.output())
+        return None
 
     def interrupt(self) -> None:
         self._interrupt.set()
@@ -238,6 +250,10 @@ class GdbTarget(ABC):
         return Describer(self._ptype, lambda what: self.number(f"sizeof({what})")).describe(expression)
 
     def locate(self, arrival: Arrival, expression: str) -> Variable:
+        if is_hardware_place(expression):
+            raise InputError(
+                f"only the rocm back end can read `{expression}`", hint="Name a variable, or use --backend rocm."
+            )
         self.debugger.send(self.select(arrival))
         key = (arrival.code, expression)
         found = self._variables.get(key) or self.describe(expression)

@@ -17,6 +17,8 @@ from gpudbg.source.anchors import Anchor
 from gpudbg.source.shadow import line_directive
 
 _PLAIN_PATH = re.compile(r"\w+(?:\.\w+)*")
+_BUILT_IN = re.compile(r"(?:threadIdx|blockIdx|blockDim|gridDim|warpSize)\b")
+_UNKNOWN_TO_DEBUGGERS = re.compile(r"\b(?:extern|constexpr|define|template)\b")
 
 
 @dataclass(frozen=True)
@@ -27,14 +29,20 @@ class Stopping:
     aliases: Mapping[str, str] = field(default_factory=dict)
 
 
-def marked(anchors: Mapping[str, Anchor]) -> tuple[list[tuple[Anchor, str]], dict[str, Stopping]]:
-    """The statements to insert, and each stage's stop in the program that they make."""
+def marked(
+    anchors: Mapping[str, Anchor], *, shared_by_name: bool = True
+) -> tuple[list[tuple[Anchor, str]], dict[str, Stopping]]:
+    """The statements to insert, and each stage's stop in the program that they make.
+
+    Without `shared_by_name`, the program itself works out where a `__shared__` variable lies.
+    """
     statements, stops = [], {}
     for number, (name, anchor) in enumerate(anchors.items()):
         file = Path(f"gpudbg-stage-{number}")
         expressions = dict.fromkeys([*(buffer.read for buffer in anchor.stage.buffers), *anchor.stage.vars])
-        aliases = {text: f"gpudbg_{at}" for at, text in enumerate(expressions) if _needs_the_compiler(anchor, text)}
-        bindings = " ".join(_binding(anchor, text, alias) for text, alias in aliases.items())
+        bound = {text: _bind(anchor, text, number) for number, text in enumerate(expressions)}
+        aliases = {text: alias for text, (_, alias) in bound.items()}
+        bindings = " ".join(code for code, _ in bound.values())
         marker = f"{line_directive(1, file)}__attribute__((unused)) volatile int gpudbg_stage = {number};\n"
         statements.append((anchor, f"{{ {bindings}\n{marker}{line_directive(anchor.line, anchor.file)}}}"))
         stops[name] = Stopping(Site(name, file, 1, 1, anchor.stage.place), aliases)
@@ -54,18 +62,23 @@ def unmarked(anchor: Anchor) -> Stopping:
     return Stopping(Site(stage.name, anchor.file, *anchor.break_lines, stage.place))
 
 
-def _needs_the_compiler(anchor: Anchor, expression: str) -> bool:
-    """Debuggers lose the address space in a cast, and know neither macros, constants nor `extern __shared__`."""
-    declared = anchor.declaration(expression)
-    return (
-        not _PLAIN_PATH.fullmatch(expression)
-        or not declared
-        or bool(re.search(r"\b(?:extern|constexpr|define)\b", declared))
-    )
+def _bind(anchor: Anchor, expression: str, number: int) -> tuple[str, str]:
+    """Code that keeps the value in memory at the marker, and the debugger's expression for it.
 
-
-def _binding(anchor: Anchor, expression: str, alias: str) -> str:
-    is_unbounded = expression.isidentifier() and re.search(
-        rf"\b{expression}\s*\[\s*\]", anchor.declaration(expression) or ""
+    Even a debug build lets a register die after its last use. And debuggers lose the address space in a cast,
+    and know neither macros, constants nor `extern __shared__`, so the compiler evaluates all but plain names.
+    """
+    declared = anchor.declaration(expression) or ""
+    is_plain = bool(_PLAIN_PATH.fullmatch(expression) and declared and not _UNKNOWN_TO_DEBUGGERS.search(declared))
+    pointer = f"__attribute__((unused)) auto* volatile gpudbg_{number}"
+    if is_plain and "." in expression:
+        return "", expression  # A member may be private, and its struct is in memory anyway.
+    if expression.isidentifier() and re.search(rf"\b{expression}\s*\[\s*\]", declared):
+        return f"{pointer} = {expression};", f"gpudbg_{number}"
+    # Device code may use the value of a host constant or of threadIdx, but not its address.
+    is_constant = _BUILT_IN.match(expression) or (
+        expression.isidentifier() and re.search(r"constexpr[^\[]*$", declared)
     )
-    return f"__attribute__((unused)) auto{'' if is_unbounded else '&&'} {alias} = ({expression});"
+    value = f"gpudbg_value_{number}"
+    code = f"auto{'' if is_constant else '&&'} {value} = ({expression}); {pointer} = __builtin_addressof({value});"
+    return code, expression if is_plain else f"(*gpudbg_{number})"

@@ -20,8 +20,8 @@ from gpudbg.investigate.runner import Runner
 from gpudbg.judge import provenance, reruns
 from gpudbg.judge.sequence import exit_of
 
-_MOST_BLOCKS_TO_POISON = 256
-"""On a GPU, shared memory is filled at a stop as the block starts, and a large grid needs many such stops."""
+_MOST_BLOCKS_FOR_SLOW_TOOLS = 256
+"""Racecheck follows every access, and shared memory is poisoned at a stop as each block starts."""
 _HAZARDS_SHOWN = 4
 
 
@@ -34,9 +34,20 @@ def repeat(runner: Runner, first: Run, plan: Plan) -> Run:
             runs += runner.carry_out(plan)
         if runner.backend.can_reverse:
             runs += runner.carry_out(replace(plan, reverse=True))
-    if runner.backend.name == "cuda" and any(reruns.difference(first, run) for run in runs):
-        _place_hazards(runner, first)
     return next((run for run in runs if run.fault or exit_of(run).status == "wrong"), first)
+
+
+def look_for_a_race(runner: Runner, shown: Run, plan: Plan) -> None:
+    """When runs on the same inputs differ: one more tells whether watching did it, and racecheck where it is."""
+    runs = runner.capture.runs
+    if not runner.backend.on_gpu or not any(reruns.difference(shown, run) for run in runs):
+        return
+    if runner.options.repeat == 1:
+        runner.carry_out(replace(plan, purpose="repeat"))
+    assert shown.launch
+    is_quick = runner.options.repeat > 1 or volume(shown.launch.grid) <= _MOST_BLOCKS_FOR_SLOW_TOOLS
+    if runner.backend.name == "cuda" and racecheck.sanitizer() and is_quick:
+        _place_hazards(runner, shown)
 
 
 def code_inputs(runner: Runner, watched: list[Run]) -> None:
@@ -63,7 +74,7 @@ def poison(runner: Runner, shown: Run, plan: Plan, watched: list[Run]) -> None:
         if name not in spared and dtypes.is_float(reading.values.dtype) and _is_output(shown.at_launch[name], reading)
     }
     suspects = [run for run in watched if _may_hold_unset_shared(run)] if runner.backend.on_gpu else []
-    if suspects and volume(shown.launch.grid) <= _MOST_BLOCKS_TO_POISON:
+    if suspects and volume(shown.launch.grid) <= _MOST_BLOCKS_FOR_SLOW_TOOLS:
         plan = replace(_like(runner, suspects[-1]), poison_shared=True)
     elif not any(_may_be_unwritten(shown.at_launch[name], reading) for name, reading in outputs.items()):
         return

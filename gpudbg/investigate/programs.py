@@ -52,6 +52,13 @@ class Programs:
     def can_tap(self) -> bool:
         return not self.is_users or all(anchor.is_tap for anchor in self.anchors.values())
 
+    @property
+    def argument_names(self) -> set[str] | None:
+        """The kernel's, when the source shows them all beyond doubt."""
+        if self.kernel is None or None in self.kernel.parameters or len(kernels.definitions(self.tree, self._name)) > 1:
+            return None
+        return set(filter(None, self.kernel.parameters))
+
     def places(self) -> dict[str, Place]:
         found = {name: Place(str(anchor.file), anchor.line) for name, anchor in self.anchors.items()}
         if self.kernel is None:
@@ -85,16 +92,15 @@ class Programs:
                 hint = suggest(self._name, known, "kernels")
                 raise InputError(f"the sources have no kernel `{recipe.kernel}`", place=recipe.path.name, hint=hint)
             return
-        if len(kernels.definitions(self.tree, self._name)) > 1 or None in self.kernel.parameters:
+        if (names := self.argument_names) is None:
             return
-        names = [name for name in self.kernel.parameters if name]
         for tensor in recipe.tensors:
             root = root_name(tensor.read) if tensor.arg is None else None
             if root and root not in names and not self._mentions(rf"__(?:device|constant)__[^;(){{}}]*\b{root}\b"):
                 raise InputError(
                     f"`{recipe.kernel}` has no argument `{root}`",
                     place=tensor.place,
-                    hint=f"{suggest(root, names, 'arguments')} `read` or `arg` ties a tensor to one of another name.",
+                    hint=f"{suggest(root, sorted(names), 'arguments')} `read` or `arg` ties a tensor to one of another name.",
                 )
 
     def _mentions(self, pattern: str) -> bool:

@@ -40,7 +40,7 @@ class Runner:
         self.recipe, self.options, self.progress = options.applied_to(recipe), options, progress
         self.backend = registry.choose(options.backend, options.debugger)
         self.programs = Programs(self.recipe, self.backend)
-        preflight(self.recipe)
+        preflight(self.recipe, self.programs.argument_names)
         self.against = open_capture(options.against) if options.against else None
         self.capture = Capture(
             recipe.kernel,

@@ -93,12 +93,12 @@ class Investigation:
             return
         self.runner.programs.threads = volume(entry.block)
         shown = experiments.repeat(self.runner, first, self._plan("none", ()))
+        watched = []
         if self.recipe.stages:
             self._choose_method(entry, shown)
             watched = self._watch(entry, shown)
-            experiments.code_inputs(self.runner, watched)
-        else:
-            watched = []
+        experiments.look_for_a_race(self.runner, shown, self._plan("none", ()))
+        experiments.code_inputs(self.runner, watched)
         experiments.poison(self.runner, shown, self._plan("none", ()), watched)
 
     def _plan(self, method: Method, watched: Sequence[Dim3]) -> Plan:

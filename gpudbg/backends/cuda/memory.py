@@ -23,6 +23,7 @@ _TAG = 1 << 56
 """From 13.1 on, cuda-gdb marks a local address in its top byte."""
 _MOST_SHARED = 1 << 18
 """Shared offsets lie below this. The stack grows down from the top of the local window."""
+_GAP_BYTES = 128
 _READ_BYTES, _WRITE_BYTES, _LITERAL_BYTES = 1 << 27, 1 << 22, 1 << 13
 
 
@@ -95,6 +96,25 @@ class Memory:
             raise ToolError("cuda-gdb did not write to shared memory", hint="Run `gpudbg doctor --self-test`.")
 
     def read(self, spans: Sequence[Span]) -> list[bytes | Missing]:
+        """Each request to the driver takes as long as some kilobytes do, so neighbours are read together."""
+        groups = _neighbours(spans)
+        covers = [_cover([spans[number] for number in group]) for group in groups]
+        found: dict[int, bytes | Missing] = {}
+        for group, cover, data in zip(groups, covers, self._read_each(covers), strict=True):
+            for number in group:
+                start = spans[number].address - cover.address
+                if not isinstance(data, Missing):
+                    found[number] = data[start : start + spans[number].size]
+                elif len(group) == 1:
+                    found[number] = data
+        # One bad span must not take its neighbours with it.
+        again = [number for number in range(len(spans)) if number not in found]
+        found.update(zip(again, self._read_each([spans[number] for number in again]), strict=True))
+        return [found[number] for number in range(len(spans))]
+
+    def _read_each(self, spans: Sequence[Span]) -> list[bytes | Missing]:
+        if not spans:
+            return []
         if not self._has_python:
             values = [(s.lanes, s.lane, f"*(@{s.space} char*){s.address}@{s.size}", s.size) for s in spans]
             return self.read_values(values)
@@ -107,6 +127,8 @@ class Memory:
 
     def read_values(self, wanted: Sequence[tuple[Lanes, int, str, int]]) -> list[bytes | Missing]:
         """The bytes of each expression in one lane. The debugger has no way to read registers across lanes."""
+        if not wanted:
+            return []
         order = sorted(range(len(wanted)), key=lambda n: (wanted[n][0].warp, wanted[n][1]))
         commands: list[str] = []
         positions, focus = [], None
@@ -140,6 +162,28 @@ class Memory:
                 results.append(data if isinstance(data, Missing) else data[position : position + size])
                 position += size
         return results
+
+
+def _neighbours(spans: Sequence[Span]) -> list[list[int]]:
+    def owner(span: Span) -> tuple[object, ...]:
+        return (span.space, span.lanes.warp, span.lane if span.space == "local" else 0)
+
+    groups: list[list[int]] = []
+    end = 0
+    for number in sorted(range(len(spans)), key=lambda n: (owner(spans[n]), spans[n].address)):
+        span = spans[number]
+        if not groups or owner(span) != owner(spans[groups[-1][0]]) or span.address > end + _GAP_BYTES:
+            groups.append([])
+            end = 0
+        groups[-1].append(number)
+        end = max(end, span.address + span.size)
+    return groups
+
+
+def _cover(spans: Sequence[Span]) -> Span:
+    first = spans[0]
+    size = max(span.address + span.size for span in spans) - first.address
+    return Span(first.space, first.lanes, first.lane, first.address, size)
 
 
 def _assignments(space: DeviceSpace, address: int, data: bytes) -> list[str]:

@@ -28,7 +28,7 @@ from gpudbg.backends.base import (
     Stop,
 )
 from gpudbg.backends.cuda.arguments import KernelEntry
-from gpudbg.backends.cuda.faults import fault_at
+from gpudbg.backends.cuda.faults import fault_at, late_fault
 from gpudbg.backends.cuda.memory import Memory
 from gpudbg.backends.cuda.sites import Sites
 from gpudbg.backends.cuda.variables import Variables, lanes_of
@@ -228,14 +228,14 @@ class CudaTarget(GdbTarget):
             self.debugger.ask(f"-break-delete {number}")
             self.sites.finish()
 
-    def _leave(self) -> Exit:
+    def _leave(self) -> Exit | Fault:
         self._drop_exit()
         if any(row["grid"] == str(self._grid_id) and int(row["sms_mask"], 16) for row in self._table("kernels")):
             raise ToolError(
                 "the launch call returned while the kernel was still running, so its output cannot be trusted",
                 hint="Launch the kernel directly, outside any CUDA graph.",
             )
-        return Exit()
+        return late_fault(self) or Exit()
 
     def _table(self, name: str) -> list[dict[str, str]]:
         # The `invocation` of a kernel holds braces and brackets that are not always escaped.

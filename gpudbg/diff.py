@@ -211,7 +211,10 @@ def _to_numpy(array: Any) -> Array:
     elif np.ma.is_masked(array):
         raise InputError("an array has masked cells, which were not read", hint="Compare the cells that were read.")
     else:
-        values = np.asarray(array)
+        try:
+            values = np.asarray(array)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"cannot make an array of this {type(array).__name__}: {error}") from error
     if values.dtype.name not in dtypes.NAMES:
         raise InputError(
             f"cannot compare {type(array).__name__} of dtype {values.dtype}", hint="Give arrays of numbers."

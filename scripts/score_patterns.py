@@ -106,7 +106,7 @@ def wrong_stride(plot: Plot) -> Array:
     offsets = np.arange(height)[:, None] * pitch + np.arange(width)
     memory = np.concatenate([plot.expected.ravel(), plot.data().ravel()])
     if plot.between(0, 1):
-        return memory[offsets]
+        return np.asarray(memory[offsets])
     memory[:] = 0
     memory[offsets] = plot.expected
     return memory[: height * width].reshape(plot.shape)
@@ -116,7 +116,8 @@ def swizzled(plot: Plot) -> Array:
     plot.use(shape=(8 * plot.between(2, 12), plot.one_of(32, 64, 128)))
     bits, base = plot.between(1, 3), plot.between(0, 3)
     offsets = np.arange(plot.expected.size).reshape(plot.shape)
-    return plot.expected.ravel()[offsets ^ (offsets >> plot.between(3, 5) & (2**bits - 1) << base)]
+    moved: Array = plot.expected.take(offsets ^ (offsets >> plot.between(3, 5) & (2**bits - 1) << base))
+    return moved
 
 
 def permuted(plot: Plot) -> Array:

@@ -118,7 +118,11 @@ def _by_arithmetic(
         return Comparison(bound, zeros_would_pass=size.typical < 1e3 * bound.atol and pair.zeros_pass(bound))
     noise = rounding.measure(pair.actual, pair.expected, pair.judged, size)
     if wrong is None:
-        return _passed(pair, bound, noise, arithmetic, stored)
+        passed = _passed(pair, bound, noise, arithmetic, stored)
+        has_long_sums = terms >= 256 if terms else declared is not None
+        if passed.wrong is None and has_long_sums and noise and _is_coarse(noise, max(stored.unit, arithmetic.unit)):
+            return Comparison(bound, rounding=_too_coarse(noise, arithmetic))
+        return passed
     if converted := _as_conversion(pair, wrong, bound):
         return converted
     if noise is None:
@@ -139,11 +143,19 @@ def _as_rounding(pair: Pair, strict: Comparison, noise: Noise, cause: Cause, *, 
         return Comparison(strict.limit, rounding=_advice(noise, cause), excused=strict.wrong)
     if not (noise.could_hide_a_step or rounding.error_rank(pair.actual, pair.expected)):
         return Comparison(wide, zeros_would_pass=pair.zeros_pass(wide))
-    message = (
-        f"errors of about {noise.level:.1%} can come from long sums in {cause.precision.name}, but would also hide a "
+    return Comparison(strict.limit, rounding=_too_coarse(noise, cause.precision), excused=strict.wrong)
+
+
+def _is_coarse(noise: Noise, unit: float) -> bool:
+    """More than one rounding's worth, and enough to hide a dropped step."""
+    return noise.level > 0.8 * unit and not noise.is_few and noise.could_hide_a_step
+
+
+def _too_coarse(noise: Noise, precision: Precision) -> str:
+    return (
+        f"errors of about {noise.level:.1%} can come from long sums in {precision.name}, but would also hide a "
         "dropped term: use shorter sums or small whole numbers as inputs, or set rtol and atol to accept them"
     )
-    return Comparison(strict.limit, rounding=message, excused=strict.wrong)
 
 
 def _widened(bound: Bound, level: float, cause: Cause | None) -> Bound:

@@ -17,5 +17,6 @@ def test_an_unknown_precision(spelling, hint):
 
 def test_the_bound_in_words():
     assert str(derive(FLOAT32, FLOAT16, 4096, Scale(64.0))) == (
-        "within about 0.0029 + 0.001 × |expected| (float32 arithmetic, sums of 4,096, stored as float16, values near 64)"
+        "within about 0.0029 + 0.001 × |expected| "
+        "(float32 arithmetic, sums of 4,096, stored as float16, values near 64)"
     )

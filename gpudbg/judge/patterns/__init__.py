@@ -34,29 +34,18 @@ def _ranked(case: Case) -> Iterator[Pattern]:
     """What accounts for each value says most. Then comes where the cells lie, and last what fills them."""
     unwritten = list(contents.unwritten(case))
     fills = [*contents.repeated_byte(case), *contents.zeros(case), *contents.non_finite(case)]
-    blank = case.constant is not None and bool(fills)
-    if not blank:
-        yield from copies.stale(case)
-    if not (blank or unwritten):
-        yield from _values_explained(case)
-    yield from regions.region(case)
+    explained = [] if case.constant is not None and fills else _values_explained(case, is_old=bool(unwritten))
+    yield from explained
+    # A rearrangement leaves the first row right by itself. That the wrong cells form a thin edge is still news.
+    thin = case.count * 4 < case.wrong.size
+    yield from (found for found in regions.region(case) if not explained or (thin and found.kind == "edge"))
     yield from unwritten
-    yield from fills
+    yield from (found for found in fills if not (unwritten and found.kind == "repeated-byte"))
 
 
-def _values_explained(case: Case) -> list[Pattern]:
-    """The first detector to succeed leaves nothing for the others to explain."""
-    for detector in (
-        permutations.borrowed_layout,
-        copies.other_tensor,
-        factors.added_to_old,
-        terms.from_operands,
-        factors.scaled_or_offset,
-        _moved,
-        bits.wrong_dtype,
-        permutations.permuted,
-        terms.from_errors,
-    ):
+def _values_explained(case: Case, *, is_old: bool) -> list[Pattern]:
+    """The first detector to succeed leaves nothing for the others. Old contents can only be stale."""
+    for detector in _EXPLAINERS[: 1 if is_old else None]:
         if found := list(detector(case)):
             return found
     return []
@@ -71,6 +60,21 @@ def _moved(case: Case) -> Iterator[Pattern]:
             if pattern := detector(case, frame):
                 yield pattern
                 return
+
+
+_EXPLAINERS = (
+    copies.stale,
+    permutations.borrowed_layout,
+    copies.other_tensor,
+    factors.added_to_old,
+    terms.from_operands,
+    bits.wrong_dtype,
+    factors.scaled_or_offset,
+    _moved,
+    copies.other_block,
+    permutations.permuted,
+    terms.from_errors,
+)
 
 
 def _unclassified(case: Case) -> Pattern:

@@ -113,5 +113,7 @@ def _narrowed(case: Case) -> str | None:
         if case.holds(
             lambda cells, narrow=narrow: dtypes.widen(cells.of(case.expected)).astype(np.int64).astype(narrow), EXACT
         ):  # type: ignore[misc]
+            if narrow.kind == "u" and (case.wanted < 0).all():
+                return f"negative values were read as {narrow.name}"
             return f"the values have wrapped round, as in {narrow.name}"
     return None

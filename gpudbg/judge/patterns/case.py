@@ -126,6 +126,11 @@ class Case:
         """Whether it means something that one of so many rearrangements fits that share of the wrong cells."""
         return self.count * share * self._surprise >= math.log(max(tries, 1)) + _ODDS
 
+    @property
+    def luck(self) -> float:
+        """The chance that a wrong value is some other cell's right one."""
+        return math.exp(-self._surprise)
+
     @cached_property
     def _surprise(self) -> float:
         """Minus the logarithm of the chance that a wrong cell equals some other cell's expected value."""

@@ -14,12 +14,21 @@ from gpudbg.verdict import Pattern
 
 
 def stale(case: Case) -> Iterator[Pattern]:
-    if not case.beyond_luck(1):
-        return
-    for tried, (when, values) in enumerate(case.evidence.elsewhere(), 1):
-        if _holds(case, values) and case.beyond_luck(tried):
-            yield Pattern("stale", f"{_subject(case)} {when}'s tile")
-            return
+    if when := _found_elsewhere(case, "iteration"):
+        yield Pattern("stale", f"{_subject(case)} {when}'s tile")
+
+
+def other_block(case: Case) -> Iterator[Pattern]:
+    if whose := _found_elsewhere(case, "block"):
+        yield Pattern("shifted", f"{_subject(case)} {whose}'s tile: look at the block's offset")
+
+
+def _found_elsewhere(case: Case, noun: str) -> str | None:
+    if case.beyond_luck(1):
+        for tried, (label, values) in enumerate(case.evidence.elsewhere(), 1):
+            if label.startswith(noun) and _holds(case, values) and case.beyond_luck(tried):
+                return label
+    return None
 
 
 def other_tensor(case: Case) -> Iterator[Pattern]:

@@ -52,7 +52,7 @@ class Evidence:
     poisoned: Mask | None = None
     """From a poison run: the cells whose bytes were all still 0xFF."""
     elsewhere: Callable[[], Iterable[tuple[str, Array]]] = tuple
-    """What is expected at other times and places, nearest first, such as ("iteration 3", values)."""
+    """What is expected at other times and places, nearest first. A label is "iteration 3" or "block (1,0,0)"."""
     tensors: Mapping[str, Array] = field(default_factory=dict)
     """The other tensors, in their own shapes."""
     siblings: Sequence[Sibling] = ()

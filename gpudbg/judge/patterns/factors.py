@@ -23,7 +23,7 @@ def added_to_old(case: Case) -> Iterator[Pattern]:
         return
     old = case.matrix(before)
     was = numbers(case.sample.of(old))
-    fitted = _slope(was, case.got - case.wanted) if case.count >= _FEWEST_CELLS else None
+    fitted = _slope(was, case.got - case.wanted) if np.unique(was).size >= _FEWEST_CELLS else None
     for times in (1.0, fitted) if fitted else (1.0,):
 
         def predict(cells: Cells, times: complex = times) -> Array:
@@ -44,6 +44,15 @@ def scaled_or_offset(case: Case) -> Iterator[Pattern]:
         return
     factor, offset = _slope(case.wanted, case.got), _slope(np.ones(case.got.size), case.got - case.wanted)
     scaled = factor is not None and _fits(case, factor, 0)
+    if np.unique(case.wanted).size < 3:
+        # One value, in however many cells, fits any factor or offset. Only a plain ratio means something.
+        if (
+            scaled
+            and factor is not None
+            and min(abs(size - round(size)) for size in (abs(factor), 1 / abs(factor))) < 1e-6
+        ):
+            yield from _scaled(case, factor)
+        return
     if offset is not None and _fits(case, 1, offset) and not (scaled and _closer(case, factor, offset)):
         message = f"every wrong value is off by {show(offset)}: a sum that did not start from zero, or a stray constant"
         yield Pattern("added-to-old", message)
@@ -125,7 +134,7 @@ def _scaled_by_line(case: Case) -> Pattern | None:
             predicted: Array = numbers(cells.of(case.expected)) * factors[(cells.rows, cells.columns)[axis]]
             return predicted
 
-        enough = case.count >= _FEWEST_CELLS * used.size > 0
+        enough = case.count >= _FEWEST_CELLS * used.size > 0 and np.unique(case.wanted).size > min(2 * used.size, 64)
         if enough and _improves(case, predict(case.sample)) and case.holds(predict, case.computed(abs(used).max())):
             return Pattern(
                 "scaled", f"each {noun} is off by a factor of its own, from {used.min():.6g} to {used.max():.6g}"

@@ -13,7 +13,7 @@ from gpudbg.judge.patterns.case import Case
 from gpudbg.judge.patterns.frames import Frame, Move, search
 from gpudbg.verdict import Pattern
 
-_TILES = 2 ** np.arange(8, 0, -1)
+_TILES = 2 ** np.arange(1, 9)
 _SWIZZLES = np.array([(b, m, s) for b in range(1, 7) for m in range(7) for s in range(b, 13)])
 _ROW_SWIZZLES = np.array(list(itertools.product(range(1, 7), range(6), range(4))))
 
@@ -30,12 +30,12 @@ def transposed(case: Case, frame: Frame) -> Pattern | None:
                 return Pattern("transposed", f"{name} has its axes in the order {order}")
             how = "read as column-major" if undone else f"{frame.row}s and {frame.column}s have changed places"
             return Pattern("transposed", f"{name} is transposed: {how}")
-    tiles = _TILES[max(frame.values.shape) > _TILES]
+    if search(case, frame, lambda nothing, r, c: frame.inside(c, r) + nothing, np.zeros(1, int)):
+        return Pattern("transposed", f"{name} is indexed as [{frame.column}, {frame.row}]")
+    tiles = _TILES[: int(min(frame.values.shape)).bit_length() - 1][::-1]
     if rule := search(case, frame, lambda t, r, c: frame.inside(r - r % t + c % t, c - c % t + r % t), tiles):
         return Pattern("transposed", f"{name} is transposed within tiles of {rule[0]} x {rule[0]}")
-    if rule := search(case, frame, lambda t, r, c: frame.inside(c - c % t + r % t, r - r % t + c % t), [*tiles, 1]):
-        if rule[0] == 1:
-            return Pattern("transposed", f"{name} is indexed as [{frame.column}, {frame.row}]")
+    if rule := search(case, frame, lambda t, r, c: frame.inside(c - c % t + r % t, r - r % t + c % t), tiles):
         return Pattern("transposed", f"tiles of {rule[0]} x {rule[0]} are in transposed places: are x and y swapped?")
     return None
 

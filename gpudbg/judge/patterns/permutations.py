@@ -54,8 +54,8 @@ def _as_spread_by(case: Case, sibling: Sibling) -> Iterator[Frame]:
         origins.append((Frame("", as_matrix(own.values), own.values.shape), *_in_source(case, own)[2:]))
     for frame, first_row, first_column in origins:
         for rows, columns in places:
-            # One of the two tiles may be described as the transpose of the other.
-            for down, right in ((rows, columns), (columns, rows)):
+            # An oblong tile may be described as the transpose of its twin.
+            for down, right in ((rows, columns), (columns, rows))[: 1 if rows.max() == columns.max() else 2]:
                 home = np.where(rows < 0, -1, frame.inside(first_row + down, first_column + right))
                 yield Frame("", frame.values, frame.shape, home)
 

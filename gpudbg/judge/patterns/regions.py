@@ -51,6 +51,8 @@ def _prefix(case: Case) -> Pattern | None:
             return Pattern(
                 "prefix-only", f"only the first {word} is right ({size // parts:,} of {size:,} elements){cause}"
             )
+    if case.constant is None and case.count < (1 - 3 * case.luck) * (size - first):
+        return None
     return Pattern(
         "prefix-only", f"only the first {first:,} of {size:,} elements are right: too few threads, or too short a copy"
     )

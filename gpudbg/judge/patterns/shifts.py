@@ -16,6 +16,8 @@ from gpudbg.verdict import Pattern
 _NEIGHBOURS = 12
 _MOST_CANDIDATES = 256
 _NEAR = sorted(itertools.product(range(-4, 5), repeat=2), key=lambda shift: abs(shift[0]) + abs(shift[1]))[1:]
+_IN_RUNS = np.array(list(itertools.product((-1, 1, -2, 2), 2 ** np.arange(12, 2, -1))))
+"""A scan that is inclusive for exclusive, or a shuffle from the next lane, goes wrong a block or a warp at a time."""
 
 
 def shifted(case: Case, frame: Frame) -> Pattern | None:
@@ -30,7 +32,15 @@ def shifted(case: Case, frame: Frame) -> Pattern | None:
         down = round(rule[0] / frame.width)
         return _shift_pattern(case, frame, down, rule[0] - down * frame.width)
     rule = search(case, frame, lambda down, right, r, c: frame.inside(r + down, c + right), in_two, frame.flat.size)
-    return _shift_pattern(case, frame, *rule) if rule else None
+    if rule:
+        return _shift_pattern(case, frame, *rule)
+
+    def within_runs(by: Array, run: Array, rows: Array, columns: Array) -> Array:
+        return np.where((columns + by) // run == columns // run, frame.inside(rows, columns + by), -1)
+
+    if rule := search(case, frame, within_runs, _IN_RUNS[_IN_RUNS[:, 1] < frame.width]):
+        return Pattern("shifted", f"{_shift_pattern(case, frame, 0, rule[0]).message}, within each run of {rule[1]}")
+    return None
 
 
 def _offsets_of(case: Case, frame: Frame, at: int) -> Array:

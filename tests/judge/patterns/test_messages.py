@@ -35,6 +35,10 @@ BATCH = normal(2, 6, 4, 8)
         (BATCH.transpose(0, 2, 1, 3).reshape(BATCH.shape), BATCH, "axes in the order (0, 2, 1, 3)"),
         (np.roll(E, -3), E, "shifted: the wrong cells hold the values that lie 3 columns further on"),
         (np.roll(E, (2, -1), (0, 1)), E, "2 rows back and 1 column further on"),
+        (np.where(OFFSET % 256, E.take(OFFSET - 1), 0).ravel(), E.ravel(), "1 element back, within each run of 256"),
+        (np.arange(-50, 50).astype(np.uint8).astype(int), np.arange(-50, 50), "negative values were read as uint8"),
+        (np.full(64, 3.3), np.full(64, 2.9), "unclassified"),
+        (np.full(64, 32.0), np.full(64, 64.0), "scaled: the values are 1/2 times"),
         (np.roll(E.ravel(), 700), E.ravel(), "700 elements back"),
         (E.take(ROW * 120 + COLUMN), E, "wrong-stride: read with a row pitch of 120, not 128"),
         (E.take(OFFSET * 2, mode="clip"), E, "wrong-stride: read with a stride of 2 elements"),
@@ -144,6 +148,12 @@ def test_a_borrowed_layout(described_by):
     assert named(tile.take(a_index), tile.take(b_index), **context) == [
         "permuted: the right values in the wrong threads: Bs, spread as a_tile's layout spreads As"
     ]
+
+
+def test_another_blocks_tile_is_a_wrong_offset():
+    other = normal(64, 128, seed=1)
+    (message,) = named(other, E, name="Ks", elsewhere=lambda: [("block (1,0,0)", other)])
+    assert message.startswith("shifted: Ks holds block (1,0,0)'s tile")
 
 
 def test_another_swizzle_than_the_recipes():

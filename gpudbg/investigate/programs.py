@@ -100,7 +100,7 @@ class Programs:
                 raise InputError(
                     f"`{recipe.kernel}` has no argument `{root}`",
                     place=tensor.place,
-                    hint=f"{suggest(root, sorted(names), 'arguments')} `read` or `arg` ties a tensor to one of another name.",
+                    hint=f"{suggest(root, sorted(names), 'arguments')} `read` or `arg` ties a tensor to another name.",
                 )
 
     def _mentions(self, pattern: str) -> bool:

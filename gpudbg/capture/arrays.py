@@ -5,7 +5,6 @@ A large array has a member to itself. Small ones share members, since a zip entr
 
 from __future__ import annotations
 
-import io
 import math
 import mmap
 import zipfile
@@ -23,6 +22,7 @@ MAX_RANK = 16
 _SHARED_MEMBER_BYTES = 4 * MIB
 _LARGE_BYTES = MIB
 _ALIGNMENT = 16
+_HEADER_BYTES = 128
 _DTYPES = {name: dtypes.parse(name) for name in dtypes.NAMES}
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
@@ -85,12 +85,9 @@ def member_name(number: int) -> str:
 
 
 def _header(size: int) -> bytes:
-    header = io.BytesIO()
-    np.lib.format.write_array_header_1_0(header, {"descr": "|u1", "fortran_order": False, "shape": (size,)})
-    return header.getvalue()
-
-
-_HEADER_BYTES = 128
+    """Spelled out, because the reader compares it, and another NumPy might pad it another way."""
+    fields = f"{{'descr': '|u1', 'fortran_order': False, 'shape': ({size},), }}"
+    return (b"\x93NUMPY\x01\x00\x76\x00" + fields.encode()).ljust(_HEADER_BYTES - 1) + b"\n"
 
 
 def write_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo, data: bytearray | Array) -> int:

@@ -44,13 +44,14 @@ def _patterns(case: Case) -> tuple[Pattern, ...]:
     if bad is None or bad.status != "wrong":
         return ()
     found = list(explain.patterns(bad))
-    for name in bad.having("wrong")[:1]:
-        if proof := reruns.unwritten(bad, name, case.runs_for("poison")):
-            races = [pattern for pattern in found if pattern.kind == "race"]
-            found = [*races, proof, *(one for one in found if one.kind not in ("race", "unwritten", "zeros"))]
+    if explain.is_race(bad):
+        # What cells held before they were written, late, tells nothing more, unless it was an earlier tile.
+        found = [one for one in found if one.kind in ("race", "stale")]
+    elif bad.readings and (proof := reruns.unwritten(bad, bad.having("wrong")[0], case.runs_for("poison"))):
+        found = [proof, *(one for one in found if one.kind not in ("unwritten", "zeros"))]
     if case.varied is not None and bad.stage != "launch":
         # One seen at the stage itself says more, since it names the barrier.
-        found.insert(1 if found and found[0].kind == "race" else 0, reruns.race(case.plain[0], case.varied))
+        found.insert(int(explain.is_race(bad)), reruns.race(case.plain[0], case.varied))
     return tuple([pattern for pattern in found if pattern.kind != "unclassified"] or found)
 
 

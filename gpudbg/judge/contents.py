@@ -30,7 +30,11 @@ def remarks(reading: Reading, judged: Mask | None) -> tuple[str, ...]:
             return ()
         found = values[odd]
         unwritten, nans = np.count_nonzero(poisoned(found)), np.count_nonzero(np.isnan(found))
-    counts = {"unwritten (all bytes 0xFF)": unwritten, "NaN": nans - unwritten, "infinite": found.size - nans}
+    counts = {
+        "all 0xFF bytes, a NaN that comes from unwritten memory": unwritten,
+        "NaN": nans - unwritten,
+        "infinite": found.size - nans,
+    }
     return tuple(
         f"{count:,} of its {values.size:,} values {'is' if count == 1 else 'are'} {what}."
         for what, count in counts.items()

@@ -86,11 +86,10 @@ def _watching(case: Case) -> Iterator[str]:
 def _stages(case: Case, stages: tuple[StageResult, ...]) -> Iterator[str]:
     for stage in stages:
         if stage.status == "unreached":
-            option = "--block or --iteration" if case.coverage.iterations else "--block"
-            yield (
-                f"No thread that was watched came to `{stage.name}`: it was not reached. "
-                f"Move its anchor to code that runs, or choose another {option}."
-            )
+            advice = "Move its anchor to code that runs, or choose another --block."
+            if case.coverage.iterations and case.coverage.iterations[0]:
+                advice = "A stage outside the loop has only iteration 0: leave out --iteration to check it."
+            yield f"No thread that was watched came to `{stage.name}`: it was not reached. {advice}"
     looked_at = {name for run in case.watched for name in run.stages}
     if skipped := [f"`{stage.name}`" for stage in stages if not stage.visits and stage.name not in looked_at]:
         yield f"No run watched {', '.join(skipped)}. Check the recipe again, to the end."

@@ -31,7 +31,7 @@ def diagnose_recorded(run: Run, visit: Visit | None, name: str) -> tuple[Pattern
     finding = reading.finding
     if finding is None or finding.wrong is None or finding.expected is None:
         return finding.patterns if finding else ()
-    return finding.patterns or (*_race(reading, finding), *diagnose(_gathered(run, visit, name, reading, finding)))
+    return finding.patterns or (*race(reading), *diagnose(_gathered(run, visit, name, reading, finding)))
 
 
 def diagnose_tensor(model: Model, name: str, text: str | None, reading: Reading, judged: Judged) -> tuple[Pattern, ...]:
@@ -67,11 +67,12 @@ def diagnose_buffer(moment: Moment, buffer: Buffer, judged: Judged) -> tuple[Pat
     evidence = _with_model(dataclasses.replace(recorded, elsewhere=elsewhere), judged)
     if evidence.operands is None and evidence.placement is None:
         evidence = _with_indexed_product(evidence, moment, buffer, judged)
-    return (*_race(reading, reading.finding), *diagnose(evidence))
+    return (*race(reading), *diagnose(evidence))
 
 
-def _race(reading: Reading, finding: Finding) -> tuple[Pattern, ...]:
-    if reading.last is None or finding.wrong is None:
+def race(reading: Reading) -> tuple[Pattern, ...]:
+    finding = reading.finding
+    if reading.last is None or finding is None or finding.wrong is None:
         return ()
     changed = np.count_nonzero(finding.wrong & (dtypes.bits(reading.last) != dtypes.bits(reading.values)))
     message = (

@@ -56,6 +56,11 @@ def patterns(event: Event) -> tuple[Pattern, ...]:
     return evidence.diagnose_recorded(event.run, event.visit, name)
 
 
+def is_race(event: Event) -> bool:
+    """Whether its first wrong buffer was still changing while the threads came."""
+    return any(evidence.race(event.readings[name]) for name in event.having("wrong")[:1])
+
+
 def _counted(event: Event, count: Count) -> str:
     who = "the block" if count.thread is None else f"thread {count.thread}"
     window = " in iterations {} to {}".format(*event.run.iterations) if event.run.iterations else ""

@@ -27,8 +27,7 @@ def remarks(case: Case) -> tuple[str, ...]:
 def _on_the_bug(case: Case, bad: Event) -> Iterator[str]:
     if bad.stage != "exit" and {exit_of(run).status for run in case.runs if run.at_exit} == {"right"}:
         key = "`at_launch`" if bad.stage == "launch" else "`visits`" if bad.miscount else "`expect`"
-        is_race = any(pattern.kind == "race" for pattern in explain.patterns(bad))
-        culprit = f"{key} or the stage's place" if is_race else key
+        culprit = f"{key} or the stage's place" if explain.is_race(bad) else key
         yield f"The output is right, so the {culprit} may be at fault, rather than the kernel."
     for stage in case.bypassed:
         yield f"Some threads never came to `{stage}`, and some output was never written: check what keeps them away."
@@ -60,6 +59,9 @@ def _on_the_runs(case: Case) -> Iterator[str]:
 def _on_the_readings(case: Case) -> Iterator[str]:
     """Of each buffer, the first visit that has anything to remark on."""
     for (stage, name), cases in findings_by_buffer(case.events).items():
+        # A map or a count taken from a half-written buffer says nothing.
+        if case.bad and case.bad.stage == stage and explain.is_race(case.bad):
+            continue
         for event, finding in [one for one in cases if one[1].remarks][:1]:
             is_general = event.block is None or all(other.remarks == finding.remarks for _, other in cases)
             where = (

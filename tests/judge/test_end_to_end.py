@@ -37,6 +37,7 @@ def test_mistakes(tmp_path, mistake, bad, good, kind, origins):
     assert (verdict.first_bad.stage, verdict.first_bad.block, verdict.first_bad.iteration) == bad
     assert (verdict.last_good and verdict.last_good.stage, verdict.patterns[0].kind) == (good, kind)
     assert [stage.origin for stage in verdict.stages[1:-1]] == origins
+    assert kind != "race" or {pattern.kind for pattern in verdict.patterns} == {"race"}
     assert conclude(gpudbg.open_capture(tmp_path / "run.gpudbg")) == verdict
 
 

@@ -145,7 +145,7 @@ def test_a_buffer_that_is_only_seen_gets_remarks():
     found = finding(shared(values), buffer("b"))
     assert found.status == "seen"
     assert found.remarks == (
-        "1 of its 5 values is unwritten (all bytes 0xFF).",
+        "1 of its 5 values is all 0xFF bytes, a NaN that comes from unwritten memory.",
         "1 of its 5 values is NaN.",
         "2 of its 5 values are infinite.",
     )

@@ -230,6 +230,8 @@ class Backend(Protocol):
     on_gpu: bool
     can_reverse: bool
     """Whether `Settings.reverse` runs the threads in the opposite order."""
+    finds_shared_by_name: bool
+    """False where the debug information may give a `__shared__` variable a wrong address."""
 
     def requirements(self) -> list[Requirement]: ...
 

@@ -32,7 +32,13 @@ _ERROR_PLACE = re.compile(r"^(.+?)(?::(\d+)(?::\d+)?|\((\d+)\)): (?:fatal |catas
 
 
 def cached_build(
-    build: Build, *, compiler: Sequence[str], command: CompilerCommand, rewrite: Rewrite | None = None, salt: str = ""
+    build: Build,
+    *,
+    compiler: Sequence[str],
+    command: CompilerCommand,
+    rewrite: Rewrite | None = None,
+    salt: str = "",
+    env: dict[str, str] | None = None,
 ) -> Path:
     """The executable. `salt` stands for whatever else it depends on."""
     units = [source for source in build.sources if source.suffix in _UNITS]
@@ -60,7 +66,7 @@ def cached_build(
             shadow = write_shadow(tree, build.edits, folder / "shadow", rewrite)
             units, flags = [shadow.path(unit) for unit in units], shadow.flags(flags)
         draft = folder / "draft"
-        run_build(command(units, flags, draft), build.cwd)
+        run_build(command(units, flags, draft), build.cwd, env)
         draft.replace(program)
     _prune(folder.parent)
     return program

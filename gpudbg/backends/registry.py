@@ -8,7 +8,7 @@ from importlib import import_module
 from gpudbg.backends.base import Backend, Requirement
 from gpudbg.errors import InputError, ToolError, suggest
 
-NAMES = ("cuda", "cpu")
+NAMES = ("cuda", "rocm", "cpu")
 GPU = "GPU"
 """The name of the requirement that says whether the hardware is there."""
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from gpudbg.backends.base import Site
 from gpudbg.errors import InputError
+from gpudbg.recipe.reads import is_hardware_place
 from gpudbg.source.anchors import Anchor
 from gpudbg.source.shadow import line_directive
 
@@ -40,7 +41,7 @@ def marked(
     for number, (name, anchor) in enumerate(anchors.items()):
         file = Path(f"gpudbg-stage-{number}")
         expressions = dict.fromkeys([*(buffer.read for buffer in anchor.stage.buffers), *anchor.stage.vars])
-        bound = {text: _bind(anchor, text, number) for number, text in enumerate(expressions)}
+        bound = {text: _bind(anchor, text, number, shared_by_name) for number, text in enumerate(expressions)}
         aliases = {text: alias for text, (_, alias) in bound.items()}
         bindings = " ".join(code for code, _ in bound.values())
         marker = f"{line_directive(1, file)}__attribute__((unused)) volatile int gpudbg_stage = {number};\n"
@@ -62,14 +63,17 @@ def unmarked(anchor: Anchor) -> Stopping:
     return Stopping(Site(stage.name, anchor.file, *anchor.break_lines, stage.place))
 
 
-def _bind(anchor: Anchor, expression: str, number: int) -> tuple[str, str]:
+def _bind(anchor: Anchor, expression: str, number: int, shared_by_name: bool) -> tuple[str, str]:
     """Code that keeps the value in memory at the marker, and the debugger's expression for it.
 
     Even a debug build lets a register die after its last use. And debuggers lose the address space in a cast,
     and know neither macros, constants nor `extern __shared__`, so the compiler evaluates all but plain names.
     """
+    if is_hardware_place(expression):
+        return "", expression
     declared = anchor.declaration(expression) or ""
     is_plain = bool(_PLAIN_PATH.fullmatch(expression) and declared and not _UNKNOWN_TO_DEBUGGERS.search(declared))
+    is_plain &= shared_by_name or "__shared__" not in declared
     pointer = f"__attribute__((unused)) auto* volatile gpudbg_{number}"
     if is_plain and "." in expression:
         return "", expression  # A member may be private, and its struct is in memory anyway.

@@ -21,8 +21,8 @@ from gpudbg.collect.markers import Stopping
 from gpudbg.collect.run import Subject
 from gpudbg.errors import InputError, suggest
 from gpudbg.mi import inferior
-from gpudbg.recipe.reads import root_name
-from gpudbg.recipe.schema import Recipe
+from gpudbg.recipe.reads import is_hardware_place, root_name
+from gpudbg.recipe.schema import Buffer, Recipe
 from gpudbg.source import anchors, kernels
 from gpudbg.source.insert import insert
 from gpudbg.source.tree import SourceTree
@@ -46,11 +46,20 @@ class Programs:
         self.anchors = anchors.resolve(self.tree, recipe)
         self.threads: int | None = None
         """In a block, once a run has shown it."""
+        self.optimise = True
+        """False makes every form a debug build, to learn whether the optimiser matters."""
         self._builds: dict[tuple[Method, int | None], Future[Subject]] = {}
 
     @property
+    def hardware_place(self) -> Buffer | None:
+        """A buffer that only a debugger can read."""
+        buffers = (buffer for stage in self._recipe.stages for buffer in stage.buffers)
+        return next((buffer for buffer in buffers if is_hardware_place(buffer.read)), None)
+
+    @property
     def can_tap(self) -> bool:
-        return not self.is_users or all(anchor.is_tap for anchor in self.anchors.values())
+        has_taps = not self.is_users or all(anchor.is_tap for anchor in self.anchors.values())
+        return has_taps and self.hardware_place is None
 
     @property
     def argument_names(self) -> set[str] | None:
@@ -73,7 +82,7 @@ class Programs:
     def stops(self) -> dict[str, Stopping]:
         if self.is_users:
             return {name: markers.unmarked(anchor) for name, anchor in self.anchors.items()}
-        return markers.marked(self.anchors)[1]
+        return markers.marked(self.anchors, shared_by_name=self._backend.finds_shared_by_name)[1]
 
     def begin(self, method: Method) -> Future[Subject]:
         """Starts that build in the background, unless it has been started."""
@@ -106,17 +115,26 @@ class Programs:
     def _mentions(self, pattern: str) -> bool:
         return any(re.search(pattern, self.tree.files[file]) for file in self.tree.own_files)
 
-    def _build(self, method: Method, threads: int | None) -> Subject:
+    def compile(self, method: Method, threads: int | None = None) -> Path:
         program = self._recipe.program
         flags, edits = [*self._flags, f"-I{include.FOLDER}"], {}
         if method == "taps":
             flags = [*(re.sub(r"\b(c|gnu)\+\+1[14]$", r"\1++17", flag) for flag in self._flags), *taps.FLAGS]
             edits = insert(self.tree, taps.edits(self.tree, self.anchors), taps.PREAMBLE)
         elif method == "breakpoints":
-            edits = insert(self.tree, markers.marked(self.anchors)[0])
-        debug = method == "breakpoints"
-        binary = self._backend.build(Build(program.sources, tuple(flags), program.cwd, debug, edits, threads))
-        return self._subject((str(binary), *program.args), binary, optimised=not debug)
+            edits = insert(
+                self.tree, markers.marked(self.anchors, shared_by_name=self._backend.finds_shared_by_name)[0]
+            )
+        build = Build(program.sources, tuple(flags), program.cwd, self._is_debug(method), edits, threads)
+        return self._backend.build(build)
+
+    def _is_debug(self, method: Method) -> bool:
+        return method == "breakpoints" or not self.optimise
+
+    def _build(self, method: Method, threads: int | None) -> Subject:
+        args = self._recipe.program.args
+        binary = self.compile(method, threads)
+        return self._subject((str(binary), *args), binary, optimised=not self._is_debug(method))
 
     def _users(self) -> Subject:
         program = self._recipe.program

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from gpudbg.backends.base import Entry
-from gpudbg.capture.model import Method, Run
+from gpudbg.capture.model import Method, Purpose, Run
 from gpudbg.collect.plan import Plan
 from gpudbg.collect.run import INTERRUPTED, LiveRun
 from gpudbg.errors import GpudbgError, InputError, ToolError
@@ -36,9 +36,17 @@ class Investigation:
         self.runner = Runner(recipe, options, progress)
         self.recipe, self.options, self.progress = self.runner.recipe, options, progress
         self.capture = self.runner.capture
+        self.skipped: Collection[Purpose] = ()
+        """The experiments to leave out, for a caller that wants only the first bad stage."""
         self.method: Method = "taps" if options.method == "taps" else "breakpoints"
         if options.method == "auto" and self.runner.programs.can_tap:
             self.method = "taps"  # One run with no stops: never slower than the same run with them.
+        if self.method == "taps" and (buffer := self.runner.programs.hardware_place):
+            raise InputError(
+                f"a tap is C++, and cannot read `{buffer.read}`",
+                place=buffer.place,
+                hint="Use --method breakpoints, or name a variable.",
+            )
         if self.recipe.stages and self.method == "taps" and not self.runner.programs.can_tap:
             raise InputError(
                 "gpudbg cannot put taps into a program that the recipe's own `command` runs",
@@ -92,14 +100,18 @@ class Investigation:
         if entry is None or (first.fault and first.fault.kind != "exception"):
             return
         self.runner.programs.threads = volume(entry.block)
-        shown = experiments.repeat(self.runner, first, self._plan("none", ()))
+        plain = self._plan("none", ())
+        shown = first if "repeat" in self.skipped else experiments.repeat(self.runner, first, plain)
         watched = []
         if self.recipe.stages:
             self._choose_method(entry, shown)
             watched = self._watch(entry, shown)
-        experiments.look_for_a_race(self.runner, shown, self._plan("none", ()))
-        experiments.code_inputs(self.runner, watched)
-        experiments.poison(self.runner, shown, self._plan("none", ()), watched)
+        if "repeat" not in self.skipped:
+            experiments.look_for_a_race(self.runner, shown, plain)
+        if "index" not in self.skipped:
+            experiments.code_inputs(self.runner, watched)
+        if "poison" not in self.skipped:
+            experiments.poison(self.runner, shown, plain, watched)
 
     def _plan(self, method: Method, watched: Sequence[Dim3]) -> Plan:
         """Every run after the first is given the first one's inputs."""
@@ -219,7 +231,8 @@ class Investigation:
                 run.at_exit and not _failed(run) and not _has_wrong_visit(run) for run in runs
             )
 
-        if has_vanished() and plan.method == "breakpoints" and not self.runner.programs.is_users:
+        programs = self.runner.programs
+        if has_vanished() and plan.method == "breakpoints" and programs.can_tap and not programs.is_users:
             message = "The failure vanished in the debug build or at a stop, so the search went on with taps."
             self.capture.remarks.append(message)
             self.method = "taps"

@@ -51,9 +51,9 @@ def quote(text: str) -> str:
     return '"' + re.sub(r"[\x00-\x1f]", lambda match: f"\\{ord(match[0]):03o}", escaped) + '"'
 
 
-def console(command: str) -> str:
-    """The MI command that runs one line of the debugger's own language."""
-    return f"-interpreter-exec console {quote(command)}"
+def console(command: str, options: str = "") -> str:
+    """The MI command that runs one line of the debugger's own language. `options` such as `--thread 2` say where."""
+    return f"-interpreter-exec {options and options + ' '}console {quote(command)}"
 
 
 def _unescape(text: str) -> str:

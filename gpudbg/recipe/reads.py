@@ -13,22 +13,48 @@ _NAMED_CASTS = {"static_cast", "reinterpret_cast", "const_cast"}
 _TYPE_WORD = re.compile(
     r"const|volatile|(?:un)?signed|bool|void|\w+_t|__nv_\w+|(?:__)?(?:u?(?:char|short|int|long)|half|float|double)\d?"
 )
+_REGISTERS = re.compile(r"\$([va])(?:([0-9]{1,3})|\[([0-9]{1,3}):([0-9]{1,3})\])")
+_LDS_OFFSET = re.compile(r"local#(0x[0-9a-fA-F]{1,8}|0|[1-9][0-9]{0,8})")
+
+
+def registers(expression: str) -> list[str]:
+    """The AMD vector registers that `$v4` or `$a[0:3]` names. A range includes its end, as in assembly."""
+    named = _REGISTERS.fullmatch(expression)
+    if named is None:
+        return []
+    return [f"${named[1]}{number}" for number in range(int(named[2] or named[3]), int(named[2] or named[4]) + 1)]
+
+
+def lds_offset(expression: str) -> int | None:
+    """The byte that `local#0x400` names."""
+    named = _LDS_OFFSET.fullmatch(expression)
+    return int(named[1], 0) if named else None
+
+
+def is_hardware_place(expression: str) -> bool:
+    """Whether it is no C++, and means something to the debugger alone."""
+    return bool(registers(expression)) or lds_offset(expression) is not None
 
 
 def check_read(expression: str, place: str | None = None, key: str = "read") -> None:
     """Allows names, members, subscripts, casts and arithmetic, and raises InputError for anything more."""
+    if key != "vars" and is_hardware_place(expression):
+        return
     if fault := _fault(_TOKEN.findall(expression)):
+        alone = " A register or an LDS offset stands alone: `$v4`, `$a[0:3]`, `local#0x400`."
         raise InputError(
             f"`{key}` cannot be {expression!r}: it has {fault}",
             place=place,
             hint="Use only names, members, subscripts, casts and arithmetic. "
-            "For anything else, put the value in a variable in the kernel and read that.",
+            "For anything else, put the value in a variable in the kernel and read that."
+            + alone
+            * bool(re.search("[$#]", expression)),
         )
 
 
 def root_name(expression: str) -> str | None:
     """The variable that an expression starts from: `tile` in `(half*)&tile.data[i]`."""
-    tokens = _TOKEN.findall(expression)
+    tokens = [] if is_hardware_place(expression) else _TOKEN.findall(expression)
     index = 0
     while index < len(tokens):
         token = tokens[index]

@@ -18,13 +18,14 @@ _INSTALL = (
     else "The CPU back end needs Linux with g++ and gdb: use a container, or WSL."
 )
 _START_SECONDS = 0.3
-_STOP_SECONDS = 0.0015
+_STOP_SECONDS = 0.002
 
 
 class CpuBackend:
     name = "cpu"
     on_gpu = False
     can_reverse = True
+    finds_shared_by_name = True
 
     def __init__(self, debugger: Sequence[str] | None = None) -> None:
         self._compiler = tools.find("g++") if sys.platform == "linux" else None

@@ -11,8 +11,9 @@ from pathlib import Path
 from gpudbg.backends.arguments import NamedArguments
 from gpudbg.backends.base import Argument
 from gpudbg.backends.cuda.cubin import Cubin, Parameter
-from gpudbg.backends.datatypes import scalar_dtype, split_list
+from gpudbg.backends.datatypes import scalar_dtype
 from gpudbg.backends.gdb import GdbTarget
+from gpudbg.backends.symbols import parameter_types
 from gpudbg.errors import ToolError
 from gpudbg.mi.records import console
 
@@ -84,10 +85,4 @@ class KernelEntry(NamedArguments):
             listed = self._target.console(f"info functions -n ^{signature}")
             declared = re.search(rf"\b{re.escape(signature)}\(.*\)(?=;)", listed)
             signature = declared[0] if declared else ""
-        depth = 0
-        for position in reversed(range(len(signature))):
-            depth += (signature[position] == ")") - (signature[position] == "(")
-            if depth == 0:
-                types = split_list(signature[position + 1 : -1])
-                return [re.sub(r"\s*\b(?:const|restrict|__restrict__)$", "", name) for name in types]
-        return []
+        return parameter_types(signature)

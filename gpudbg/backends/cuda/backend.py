@@ -31,6 +31,7 @@ class CudaBackend:
     name = "cuda"
     on_gpu = True
     can_reverse = False
+    finds_shared_by_name = True
 
     def __init__(self, debugger: Sequence[str] | None = None) -> None:
         homes = (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda")

@@ -309,11 +309,13 @@ def is_alive(process):
 def test_close_leaves_no_process(start):
     target = start("spin")
     enter(target, "spin")
-    (program,) = programs_of_this_test()
-    debugger = Path("/proc") / (program / "stat").read_text().rpartition(") ")[2].split()[1]
+    programs = programs_of_this_test()  # A GPU's driver forks a helper.
+    parents = [Path("/proc") / (program / "stat").read_text().rpartition(") ")[2].split()[1] for program in programs]
+    processes = {*programs, *(parent for parent in parents if "gdb" in (parent / "comm").read_text())}
+    assert len(processes) > len(programs) > 0
     target.close()
     target.close()
     deadline = time.monotonic() + 10
-    while (is_alive(program) or is_alive(debugger)) and time.monotonic() < deadline:
+    while any(map(is_alive, processes)) and time.monotonic() < deadline:
         time.sleep(0.05)
-    assert not is_alive(program) and not is_alive(debugger)
+    assert not any(map(is_alive, processes))

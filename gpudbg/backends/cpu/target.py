@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import operator
 import re
 import struct
 from collections.abc import Collection, Sequence
@@ -31,7 +33,7 @@ from gpudbg.backends.cpu.toolchain import is_runtimes
 from gpudbg.backends.datatypes import Described
 from gpudbg.backends.gdb import Breakpoint, GdbTarget, Halt
 from gpudbg.backends.symbols import names_kernel, plain_name
-from gpudbg.errors import InputError
+from gpudbg.errors import InputError, ToolError
 from gpudbg.geometry import Dim3, Space, flatten, unflatten
 from gpudbg.mi.records import console, quote
 from gpudbg.verdict import Fault, FaultKind
@@ -89,25 +91,19 @@ class CpuTarget(GdbTarget):
                 pass
             if not isinstance(stop, Exit):
                 return stop
-        number, entries = self._break_at_kernel(kernel)
-        while True:
-            stop = self._run()
-            if self._address in entries and not stop and (entry := self._entry(kernel)):
-                outcome: Entry | Fault | Ended | Interrupted = entry
-                break
-            if isinstance(stop, Fault | Ended | Interrupted):
-                outcome = stop
-                break
-        self.debugger.attempt(f"-break-delete {number}")
-        return outcome
-
-    def _break_at_kernel(self, kernel: str) -> tuple[str, set[int]]:
         reply = self.debugger.attempt(f"-break-insert --function {quote(plain_name(kernel))}")
         point = reply.fields.get("bkpt", {"number": "0"})
-        locations = point.get("locations") or [point]
-        ours = self.users_frames(locations)
-        self.debugger.send([f"-break-disable {location['number']}" for location in locations if location not in ours])
-        return point["number"], {int(location["addr"], 16) for location in ours}
+        locations = {place.get("addr"): place["number"] for place in point.get("locations") or [point]}
+        try:
+            while not isinstance(stop := self._run(), Fault | Ended | Interrupted):
+                if location := locations.get(f"{self._address:#018x}"):
+                    if entry := self._entry(kernel):
+                        return entry
+                    self.debugger.ask(f"-break-disable {location}")
+            return stop
+        finally:
+            with contextlib.suppress(ToolError):
+                self.debugger.attempt(f"-break-delete {point['number']}")
 
     def _entry(self, kernel: str) -> Entry | None:
         """None in a host or device function that only has the kernel's name."""
@@ -142,7 +138,7 @@ class CpuTarget(GdbTarget):
     def watch(self, sites: Sequence[Site], blocks: Collection[Dim3], *, poison_shared: bool = False) -> None:
         """The runtime poisons the shared memory of every block, asked or not."""
         state = self._memory.state
-        inside = [block for block in blocks if all(map(int.__lt__, map(int, block), state.grid_size))] if sites else []
+        inside = [block for block in blocks if all(map(operator.lt, block, state.grid_size))] if sites else []
         numbers = sorted({flatten(block, state.grid_size) for block in inside})
         if len(numbers) > MAX_WATCHED:
             raise InputError(f"cannot stop in {len(numbers):,} blocks", hint="Choose some with --block.")
@@ -229,12 +225,13 @@ class CpuTarget(GdbTarget):
         if isinstance(halt, Ended):
             self._in_launch = False
             return replace(halt, kernels=tuple(dict.fromkeys(self.launched)))
-        previous, self._address = self._address, self._memory.refresh()
+        previous = (self._address, self._memory.state)
+        self._address = self._memory.refresh()
         by_signal = "signal-name" in halt.fields
         if halt.signal or (by_signal and halt.cause == "hang"):
             return self._signalled(halt)
         # A signal can stop the program at a breakpoint, which gdb will then go past, or before it has moved at all.
-        has_moved = not by_signal or self._address != previous
+        has_moved = not by_signal or (self._address, self._memory.state) != previous
         stop = (self._heed_runtime() if self._address == self._news else self._arrivals()) if has_moved else []
         if halt.cause != "interrupt":
             return stop

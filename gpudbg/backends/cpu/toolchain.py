@@ -29,6 +29,7 @@ _PROGRAM = (
     "-g",
     "-w",
     "-fdiagnostics-color=never",
+    "-ftrack-macro-expansion=0",  # An error inside one of the runtime's macros gets the line that uses it.
     # What a GPU compiler lets pass, or defines.
     "-fno-strict-aliasing",
     "-fwrapv",

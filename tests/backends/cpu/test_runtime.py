@@ -29,7 +29,7 @@ def test_a_gpu_passes_the_same_checks():
 
 def test_hip_has_waves_of_64_lanes_that_come_together_after_a_branch():
     sums = f"{sum(range(1, 65))} {sum(range(65, 129))}"
-    assert output_of(build(PROGRAMS / "waves.hip")) == f"f000000000000000 ffffffffffffffff\n64 {sums} 1\n"
+    assert output_of(build(PROGRAMS / "waves.hip")) == f"f000000000000000 ffffffffffffffff\n64 {sums} 1\n6 2.5\n"
 
 
 def test_the_order_is_fixed_and_each_block_starts_with_poisoned_shared_memory():

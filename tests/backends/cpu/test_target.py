@@ -1,11 +1,13 @@
 """What the CPU target does beyond the contract: the mistakes that the runtime catches, and its bounds on reads."""
 
 import shutil
+import threading
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
-from gpudbg.backends.base import Ended, Exit, Missing, Position, Read, Site
+from gpudbg.backends.base import Ended, Exit, Interrupted, Missing, Position, Read, Site
 from gpudbg.errors import InputError, ToolError
 from tests import machine
 from tests.backends.cpu.helpers import PROGRAMS, build, marked_line, started
@@ -135,3 +137,27 @@ def test_steps_follow_one_thread_through_a_barrier_and_past_its_end():
             arrival = stop.arrival
             lines.append(stop.line - barrier)
     assert (lines, stop) == ([1, 2, 3, 4, 5, 6], Exit())
+
+
+def test_interrupts_neither_lose_nor_repeat_a_visit():
+    def pester():
+        while not done.wait(0.003):
+            target.send_interrupt()
+            target.interrupt()
+
+    done, seen, interrupts = threading.Event(), Counter(), 0
+    blocks = [(x, 7, 0) for x in range(0, 8, 2)]
+    with started(build(CONTRACT), "visits") as target:
+        target.run_to_launch("visits")
+        target.watch([site(CONTRACT, "inlined")], blocks)
+        threading.Thread(target=pester, daemon=True).start()
+        try:
+            for stop in iter(target.resume, Exit()):
+                if stop == Interrupted():
+                    interrupts += 1
+                else:
+                    seen.update((arrival.block, *arrival.threads) for arrival in stop)
+        finally:
+            done.set()
+    assert interrupts
+    assert seen == {(block, thread): 1 + (thread % 3 == 0) for block in blocks for thread in range(60)}

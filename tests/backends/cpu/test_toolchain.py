@@ -23,6 +23,7 @@ def source_with(tmp_path, text, name="a.cu"):
         ("#include <cublas_v2.h>", "cuBLAS"),
         ("#include <mma.h>", "WMMA"),
         ('#include "cutlass/cutlass.h"', "CUTLASS"),
+        ("typedef float Quad __attribute__((ext_vector_type(4)));", "`__ext_vector_type__`"),
         ("void f() { cudaGraph_t graph; }", "`cudaGraph_t`"),
         ("__global__ void k() { __builtin_amdgcn_s_barrier(); }", "`__builtin_amdgcn_s_barrier`"),
     ],

@@ -16,7 +16,8 @@ struct CUevent_st {
 static __thread cudaError_t last_error;
 static size_t dynamic_shared_limit = kDefaultShared;
 
-__attribute__((format(printf, 3, 4))) static cudaError_t fail(const char* call, cudaError_t error, const char* why, ...) {
+__attribute__((format(printf, 3, 4))) static cudaError_t fail(const char* call, cudaError_t error, const char* why,
+                                                              ...) {
   char reason[400];
   va_list values;
   va_start(values, why);
@@ -94,18 +95,25 @@ bool gpudbg_cpu::accept_launch(const Shape& shape) {
     return !fail(call, cudaErrorInvalidConfiguration, "a block of (%u,%u,%u) is not 1 to 1024 threads, at most 64 in z",
                  block.x, block.y, block.z);
   if (!grid.x || !grid.y || !grid.z || grid.x > INT32_MAX || ((grid.y > 65535 || grid.z > 65535) && warpSize == 32))
-    return !fail(call, cudaErrorInvalidConfiguration, "a grid of (%u,%u,%u) is empty, or beyond (2147483647,65535,65535)",
-                 grid.x, grid.y, grid.z);
+    return !fail(call, cudaErrorInvalidConfiguration,
+                 "a grid of (%u,%u,%u) is empty, or beyond (2147483647,65535,65535)", grid.x, grid.y, grid.z);
   if (shape.shared > shared_without_asking() && shape.shared > dynamic_shared_limit)
-    return !fail(call, cudaErrorInvalidValue, "%zu bytes of dynamic shared memory need cudaFuncSetAttribute", shape.shared);
+    return !fail(call, cudaErrorInvalidValue, "%zu bytes of dynamic shared memory need cudaFuncSetAttribute",
+                 shape.shared);
   return true;
 }
 
 cudaError_t cudaMalloc(void** pointer, size_t size) { return allocate_for(__func__, pointer, size, kDevice); }
-cudaError_t cudaMallocAsync(void** pointer, size_t size, cudaStream_t) { return allocate_for(__func__, pointer, size, kDevice); }
-cudaError_t cudaMallocManaged(void** pointer, size_t size, unsigned) { return allocate_for(__func__, pointer, size, kHostVisible); }
+cudaError_t cudaMallocAsync(void** pointer, size_t size, cudaStream_t) {
+  return allocate_for(__func__, pointer, size, kDevice);
+}
+cudaError_t cudaMallocManaged(void** pointer, size_t size, unsigned) {
+  return allocate_for(__func__, pointer, size, kHostVisible);
+}
 cudaError_t cudaMallocHost(void** pointer, size_t size) { return allocate_for(__func__, pointer, size, kHostVisible); }
-cudaError_t cudaHostAlloc(void** pointer, size_t size, unsigned) { return allocate_for(__func__, pointer, size, kHostVisible); }
+cudaError_t cudaHostAlloc(void** pointer, size_t size, unsigned) {
+  return allocate_for(__func__, pointer, size, kHostVisible);
+}
 cudaError_t cudaMallocPitch(void** pointer, size_t* pitch, size_t width, size_t height) {
   *pitch = (width + 511) / 512 * 512;
   return allocate_for(__func__, pointer, *pitch * height, kDevice);
@@ -131,11 +139,14 @@ cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_
   return copy(__func__, to, to_pitch, from, from_pitch, width, height, kind);
 }
 cudaError_t gpudbg_cpu_copy_symbol(const char* call, void* to, const void* from, size_t size, size_t room) {
-  if (size > room) return fail(call, cudaErrorInvalidValue, "it copies %zu bytes, and the symbol has room for %zu", size, room);
+  if (size > room)
+    return fail(call, cudaErrorInvalidValue, "it copies %zu bytes, and the symbol has room for %zu", size, room);
   return copy(call, to, size, from, size, size, 1, cudaMemcpyDefault);
 }
 cudaError_t cudaMemset(void* to, int byte, size_t size) { return fill(__func__, to, size, byte, size, 1); }
-cudaError_t cudaMemsetAsync(void* to, int byte, size_t size, cudaStream_t) { return fill(__func__, to, size, byte, size, 1); }
+cudaError_t cudaMemsetAsync(void* to, int byte, size_t size, cudaStream_t) {
+  return fill(__func__, to, size, byte, size, 1);
+}
 cudaError_t cudaMemset2D(void* to, size_t pitch, int byte, size_t width, size_t height) {
   return fill(__func__, to, pitch, byte, width, height);
 }
@@ -148,7 +159,8 @@ cudaError_t cudaGetLastError() {
 }
 
 static const char* describe(cudaError_t error, bool by_name) {
-#define ERROR(name, text) case name: return by_name ? #name : text;
+#define ERROR(name, text) \
+  case name: return by_name ? #name : text;
   switch (error) {
     ERROR(cudaSuccess, "no error")
     ERROR(cudaErrorInvalidValue, "invalid argument")
@@ -171,13 +183,26 @@ cudaError_t cudaSetDevice(int device) { return check_device(__func__, device); }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   *properties = {
-      .name = "gpudbg CPU back end", .gcnArchName = "cpu",
-      .totalGlobalMem = total_memory(), .totalConstMem = 64 << 10, .sharedMemPerBlock = shared_without_asking(),
-      .sharedMemPerBlockOptin = kMaxShared, .sharedMemPerMultiprocessor = kMaxShared,
-      .warpSize = warpSize, .major = 9, .minor = 0, .multiProcessorCount = 4, .maxThreadsPerBlock = kMaxThreads,
-      .maxThreadsPerMultiProcessor = 2048, .regsPerBlock = 65536,
-      .maxThreadsDim = {1024, 1024, 64}, .maxGridSize = {INT32_MAX, 65535, 65535},
-      .clockRate = 1000000, .memoryClockRate = 1000000, .memoryBusWidth = 64, .l2CacheSize = 1 << 20,
+      .name = "gpudbg CPU back end",
+      .gcnArchName = "cpu",
+      .totalGlobalMem = total_memory(),
+      .totalConstMem = 64 << 10,
+      .sharedMemPerBlock = shared_without_asking(),
+      .sharedMemPerBlockOptin = kMaxShared,
+      .sharedMemPerMultiprocessor = kMaxShared,
+      .warpSize = warpSize,
+      .major = 9,
+      .minor = 0,
+      .multiProcessorCount = 4,
+      .maxThreadsPerBlock = kMaxThreads,
+      .maxThreadsPerMultiProcessor = 2048,
+      .regsPerBlock = 65536,
+      .maxThreadsDim = {1024, 1024, 64},
+      .maxGridSize = {INT32_MAX, 65535, 65535},
+      .clockRate = 1000000,
+      .memoryClockRate = 1000000,
+      .memoryBusWidth = 64,
+      .l2CacheSize = 1 << 20,
   };
   return check_device(__func__, device);
 }
@@ -201,7 +226,8 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
 // A launch does not know its kernel's address, so the highest limit asked for holds for all kernels.
 cudaError_t cudaFuncSetAttribute(const void*, cudaFuncAttribute attribute, int value) {
   if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return cudaSuccess;
-  if (size_t(value) > kMaxShared) return fail(__func__, cudaErrorInvalidValue, "%d bytes is more than %zu", value, kMaxShared);
+  if (size_t(value) > kMaxShared)
+    return fail(__func__, cudaErrorInvalidValue, "%d bytes is more than %zu", value, kMaxShared);
   if (size_t(value) > dynamic_shared_limit) dynamic_shared_limit = value;
   return cudaSuccess;
 }

@@ -79,7 +79,8 @@ const char* whereabouts(const void* address) {
     snprintf(text, sizeof text, "at byte %ld of %s%s, which has %lu bytes%s", uint64_t(address) - region->start,
              region->kind == kShared ? "shared memory " : "an allocation by ", region->name, region->size,
              region->kind == kFreed ? " and was freed" : "");
-  else if (uint64_t(address) < 1 << 20) snprintf(text, sizeof text, "at 0x%lx, through a null pointer", uint64_t(address));
+  else if (uint64_t(address) < 1 << 20)
+    snprintf(text, sizeof text, "at 0x%lx, through a null pointer", uint64_t(address));
   else snprintf(text, sizeof text, "at %p, in no device allocation (a host pointer, or a wild index)", address);
   return text;
 }
@@ -109,7 +110,8 @@ void poison_shared() {
     if (regions[i].kind == kShared) memset((void*)regions[i].start, 0xFF, regions[i].size);
 }
 
-__attribute__((noinline)) static void check_fully(const void* address, size_t size, size_t alignment, const char* verb) {
+__attribute__((noinline)) static void check_fully(const void* address, size_t size, size_t alignment,
+                                                  const char* verb) {
   if (in_kernel && (is_static(address) || holds(&arguments, address, size))) return;
   const Region* region = region_near(address);
   const bool inside = region && region->kind != kFreed && holds(region, address, size);
@@ -140,7 +142,7 @@ int gpudbg_cpu_space(const void* address) {
 }
 
 // g++ calls the 16-byte pair for a type aligned to only 8 bytes too.
-#define CHECKS(size, alignment)                                                               \
+#define CHECKS(size, alignment)                                                                 \
   void __asan_load##size##_noabort(void* address) { check(address, size, alignment, "reads"); } \
   void __asan_store##size##_noabort(void* address) { check(address, size, alignment, "writes"); }
 CHECKS(1, 1)
@@ -182,11 +184,11 @@ void __wrap_free(void* pointer) {
   if (Region* region = region_near(pointer)) release(region);
 }
 
-#define NEW(name)                                                                                      \
-  void* __real_##name(size_t size);                                                                    \
+#define NEW(name)                   \
+  void* __real_##name(size_t size); \
   void* __wrap_##name(size_t size) { return in_kernel ? __wrap_malloc(size) : __real_##name(size); }
-#define DELETE(name)                                                                                                  \
-  void __real_##name(void* pointer, size_t size);                                                                     \
+#define DELETE(name)                              \
+  void __real_##name(void* pointer, size_t size); \
   void __wrap_##name(void* pointer, size_t size) { in_kernel ? __wrap_free(pointer) : __real_##name(pointer, size); }
 NEW(_Znwm)
 NEW(_Znam)

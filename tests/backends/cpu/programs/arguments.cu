@@ -22,7 +22,11 @@ __global__ void deduced(const T* in, size_t taken, float scale, Mode mode, Small
 
 __global__ void converted(half alpha, const float* null, int by_default = 4) {}
 
+// A stop for each call of this namesake would take many minutes.
+__attribute__((noipa)) void deduced(int) {}
+
 int main() {
+  for (int i = 0; i < 1000000; i++) deduced(i);
   float* cells;
   cudaMalloc(&cells, 64);
   deduced<<<1, 1>>>(cells, 3, 0.1, Mode::kFast, Small{cells + 1, 2}, Large{cells + 2, {}, cells + 3}, 2);

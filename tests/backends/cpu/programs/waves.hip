@@ -25,5 +25,7 @@ int main() {
   hipLaunchKernelGGL(HIP_KERNEL_NAME(waves<int, 1>), dim3(1), dim3(128), sizeof sums, 0, out);
   hipMemcpy(sums, out, sizeof sums, hipMemcpyDeviceToHost);
   printf("%d %d %d %d\n", properties.warpSize, sums[0], sums[1], error == hipSuccess);
+  const float4 vector = 12 / (make_float4(1, 2, 3, 4) * 2) + make_float4(0, 0, 0, 1);
+  printf("%g %g\n", vector.x, vector.w);
   hipFree(out + 1);
 }

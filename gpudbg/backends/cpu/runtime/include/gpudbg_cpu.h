@@ -24,6 +24,8 @@
 #define __maxnreg__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __builtin_assume(condition) ((void)0)
+// g++ would ignore this attribute of Clang's, and take the vector for one number. The undeclared name refuses it.
+#define ext_vector_type(lanes) vector_size(__ext_vector_type__)
 
 __attribute__((used)) inline constexpr int warpSize = GPUDBG_CPU_WAVE;
 

@@ -34,7 +34,12 @@ enum cudaFuncAttribute {
   cudaFuncAttributeMaxDynamicSharedMemorySize = 8,
   cudaFuncAttributePreferredSharedMemoryCarveout = 9,
 };
-enum cudaFuncCache { cudaFuncCachePreferNone, cudaFuncCachePreferShared, cudaFuncCachePreferL1, cudaFuncCachePreferEqual };
+enum cudaFuncCache {
+  cudaFuncCachePreferNone,
+  cudaFuncCachePreferShared,
+  cudaFuncCachePreferL1,
+  cudaFuncCachePreferEqual
+};
 enum cudaDeviceAttr {
   cudaDevAttrMaxThreadsPerBlock = 1,
   cudaDevAttrMaxSharedMemoryPerBlock = 8,
@@ -130,7 +135,9 @@ inline cudaError_t cudaProfilerStart() { return cudaSuccess; }
 inline cudaError_t cudaProfilerStop() { return cudaSuccess; }
 
 template <class T> cudaError_t cudaMalloc(T** pointer, size_t size) { return cudaMalloc((void**)pointer, size); }
-template <class T> cudaError_t cudaMallocHost(T** pointer, size_t size) { return cudaMallocHost((void**)pointer, size); }
+template <class T> cudaError_t cudaMallocHost(T** pointer, size_t size) {
+  return cudaMallocHost((void**)pointer, size);
+}
 template <class T> cudaError_t cudaHostAlloc(T** pointer, size_t size, unsigned flags = 0) {
   return cudaHostAlloc((void**)pointer, size, flags);
 }

@@ -59,8 +59,7 @@ struct Work {
 void launch(const Shape& shape, const Work& work);
 
 // The target knows a kernel's entry by a frame of this file two levels up: `body`, then `call`, then the kernel.
-template <class Call, class... Arguments>
-void launch_with(const Shape& shape, Call call, Arguments&... arguments) {
+template <class Call, class... Arguments> void launch_with(const Shape& shape, Call call, Arguments&... arguments) {
   auto body = [=]() mutable { call(arguments...); };
   const auto run = [](void* closure) { (*(decltype(body)*)closure)(); };
   const Passed passed[] = {arguments..., shape};  // An array cannot be empty.
@@ -84,8 +83,9 @@ template <class Call, class... Parameters> struct Launch {
   }
   template <class... Arguments> static constexpr bool takes_objects() {
     if constexpr (sizeof...(Arguments) != sizeof...(Parameters)) return false;
-    else return (std::is_convertible_v<Arguments&, Parameters> && ...) &&
-                ((std::is_class_v<Arguments> || std::is_class_v<Parameters>) || ...);
+    else
+      return (std::is_convertible_v<Arguments&, Parameters> && ...) &&
+             ((std::is_class_v<Arguments> || std::is_class_v<Parameters>) || ...);
   }
   // For templates, overloads and default arguments.
   template <class... Arguments, std::enable_if_t<!takes_objects<Arguments...>(), int> = 0,
@@ -110,10 +110,13 @@ template <class Call, class Ask> auto kernel(const char* name, Call call, Ask as
 
 // `name<<<grid, block>>>(arguments)` becomes `GPUDBG_CPU_KERNEL(name).on(grid, block)(arguments)`.
 // The call is unchecked because the name may be a function pointer in host memory.
-#define GPUDBG_CPU_KERNEL(...)                                                       \
-  ::gpudbg_cpu::kernel(#__VA_ARGS__,                                                  \
-      [&](auto&... gpudbg_values) __attribute__((no_sanitize("kernel-address")))     \
-      -> decltype(__VA_ARGS__(gpudbg_values...)) { __VA_ARGS__(gpudbg_values...); }, \
+#define GPUDBG_CPU_KERNEL(...)                                                                        \
+  ::gpudbg_cpu::kernel(                                                                               \
+      #__VA_ARGS__,                                                                                   \
+      [&](auto&... gpudbg_values)                                                                     \
+          __attribute__((no_sanitize("kernel-address"))) -> decltype(__VA_ARGS__(gpudbg_values...)) { \
+            __VA_ARGS__(gpudbg_values...);                                                            \
+          },                                                                                          \
       [&](auto gpudbg_ask) -> decltype(gpudbg_ask(__VA_ARGS__)) { return {}; })
 
 // `__shared__ float a[8];` becomes `typedef float gpudbg_type_a[8]; GPUDBG_CPU_SHARED(gpudbg_type_a, a);`.

@@ -33,12 +33,12 @@ inline float __frsqrt_rn(float x) { return rsqrtf(x); }
 inline float __fmaf_rn(float a, float b, float c) { return fmaf(a, b, c); }
 inline double __fma_rn(double a, double b, double c) { return fma(a, b, c); }
 
-#define GPUDBG_CPU_ROUNDED(prefix, T)                      \
-  inline T prefix##add_rn(T a, T b) { return a + b; }      \
-  inline T prefix##sub_rn(T a, T b) { return a - b; }      \
-  inline T prefix##mul_rn(T a, T b) { return a * b; }      \
-  inline T prefix##div_rn(T a, T b) { return a / b; }      \
-  inline T prefix##rcp_rn(T x) { return 1 / x; }           \
+#define GPUDBG_CPU_ROUNDED(prefix, T)                 \
+  inline T prefix##add_rn(T a, T b) { return a + b; } \
+  inline T prefix##sub_rn(T a, T b) { return a - b; } \
+  inline T prefix##mul_rn(T a, T b) { return a * b; } \
+  inline T prefix##div_rn(T a, T b) { return a / b; } \
+  inline T prefix##rcp_rn(T x) { return 1 / x; }      \
   inline T prefix##sqrt_rn(T x) { return sqrt(x); }
 GPUDBG_CPU_ROUNDED(__f, float)
 GPUDBG_CPU_ROUNDED(__d, double)
@@ -48,9 +48,11 @@ GPUDBG_CPU_ROUNDED(__d, double)
 #define GPUDBG_CPU_EXTREMES(A, B, T)                                     \
   inline T min(A a, B b) { return (T)a < (T)b || b != b ? (T)a : (T)b; } \
   inline T max(A a, B b) { return (T)a > (T)b || b != b ? (T)a : (T)b; }
-#define GPUDBG_CPU_PAIR(Narrow, Wide)                                                    \
-  GPUDBG_CPU_EXTREMES(Narrow, Narrow, Narrow) GPUDBG_CPU_EXTREMES(Wide, Wide, Wide)      \
-  GPUDBG_CPU_EXTREMES(Narrow, Wide, Wide) GPUDBG_CPU_EXTREMES(Wide, Narrow, Wide)
+#define GPUDBG_CPU_PAIR(Narrow, Wide)         \
+  GPUDBG_CPU_EXTREMES(Narrow, Narrow, Narrow) \
+  GPUDBG_CPU_EXTREMES(Narrow, Wide, Wide)     \
+  GPUDBG_CPU_EXTREMES(Wide, Narrow, Wide)     \
+  GPUDBG_CPU_EXTREMES(Wide, Wide, Wide)
 GPUDBG_CPU_PAIR(int, unsigned)
 GPUDBG_CPU_PAIR(long, unsigned long)
 GPUDBG_CPU_PAIR(long long, unsigned long long)
@@ -59,13 +61,13 @@ GPUDBG_CPU_PAIR(float, double)
 #undef GPUDBG_CPU_EXTREMES
 
 // Conversions to integers saturate, and NaN gives 0.
-#define GPUDBG_CPU_TO_INTEGER(name, rounding, T, lowest, highest)                        \
-  inline T name(double x) {                                                              \
-    return x != x ? 0 : x <= lowest ? lowest : x >= highest ? highest : (T)rounding(x);  \
-  }
-#define GPUDBG_CPU_TO_INTEGERS(name, ...)                                                                  \
-  GPUDBG_CPU_TO_INTEGER(name##_rn, rint, __VA_ARGS__) GPUDBG_CPU_TO_INTEGER(name##_rz, trunc, __VA_ARGS__) \
-  GPUDBG_CPU_TO_INTEGER(name##_rd, floor, __VA_ARGS__) GPUDBG_CPU_TO_INTEGER(name##_ru, ceil, __VA_ARGS__)
+#define GPUDBG_CPU_TO_INTEGER(name, rounding, T, lowest, highest) \
+  inline T name(double x) { return x != x ? 0 : x <= lowest ? lowest : x >= highest ? highest : (T)rounding(x); }
+#define GPUDBG_CPU_TO_INTEGERS(name, ...)              \
+  GPUDBG_CPU_TO_INTEGER(name##_rn, rint, __VA_ARGS__)  \
+  GPUDBG_CPU_TO_INTEGER(name##_rz, trunc, __VA_ARGS__) \
+  GPUDBG_CPU_TO_INTEGER(name##_rd, floor, __VA_ARGS__) \
+  GPUDBG_CPU_TO_INTEGER(name##_ru, ceil, __VA_ARGS__)
 GPUDBG_CPU_TO_INTEGERS(__float2int, int, INT_MIN, INT_MAX)
 GPUDBG_CPU_TO_INTEGERS(__float2uint, unsigned, 0, UINT_MAX)
 GPUDBG_CPU_TO_INTEGERS(__float2ll, long long, LLONG_MIN, LLONG_MAX)
@@ -76,7 +78,11 @@ inline float __double2float_rn(double x) { return x; }
 inline double __int2double_rn(int x) { return x; }
 
 #define GPUDBG_CPU_SAME_BITS(name, From, To) \
-  inline To name(From from) { To to; __builtin_memcpy(&to, &from, sizeof to); return to; }
+  inline To name(From from) {                \
+    To to;                                   \
+    __builtin_memcpy(&to, &from, sizeof to); \
+    return to;                               \
+  }
 GPUDBG_CPU_SAME_BITS(__float_as_int, float, int)
 GPUDBG_CPU_SAME_BITS(__float_as_uint, float, unsigned)
 GPUDBG_CPU_SAME_BITS(__int_as_float, int, float)
@@ -99,7 +105,9 @@ inline unsigned __umul24(unsigned a, unsigned b) { return (a & 0xFFFFFF) * (b & 
 inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned by) {
   return (uint64_t(high) << 32 | low) << by % 32 >> 32;
 }
-inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) { return (uint64_t(high) << 32 | low) >> by % 32; }
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) {
+  return (uint64_t(high) << 32 | low) >> by % 32;
+}
 
 inline unsigned __brev(unsigned x) {
   unsigned reversed = 0;

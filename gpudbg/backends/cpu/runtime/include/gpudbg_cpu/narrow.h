@@ -1,5 +1,7 @@
 // A 16-bit float and its pair. Included once for half and once for bfloat16, with these macros set:
-//   _ONE, _TWO, _RAW: the structs' names;  _FRACTION: bits after the point;  _NAMED(before, after): an intrinsic's name.
+//   _ONE, _TWO, _RAW        the structs' names
+//   _FRACTION               the bits after the point
+//   _NAMED(before, after)   an intrinsic's name
 #include <type_traits>
 
 namespace gpudbg_cpu {

@@ -25,7 +25,9 @@ template <class T> T shuffle(Lanes mask, T value, int source_lane, Place place) 
 // The lane to read from, within each group of `width` lanes.
 inline int lane_at(int me, int index, int width) { return (me & -width) + (index & (width - 1)); }
 inline int lane_up(int me, unsigned delta, int width) { return unsigned(me % width) < delta ? me : me - delta; }
-inline int lane_down(int me, unsigned delta, int width) { return delta < unsigned(width - me % width) ? me + delta : me; }
+inline int lane_down(int me, unsigned delta, int width) {
+  return delta < unsigned(width - me % width) ? me + delta : me;
+}
 inline int lane_xor(int me, int bits, int width) { return (me ^ bits) < (me & -width) + width ? me ^ bits : me; }
 
 // Folds `combine(result, lane, that lane's value)` over the lanes that take part.
@@ -52,18 +54,19 @@ inline gpudbg_cpu::Lanes __ballot_sync(gpudbg_cpu::Lanes mask, int aye, GPUDBG_C
   return gpudbg_cpu::meet_warp(mask, aye, 0, place).nonzero_lanes;
 }
 inline int __any_sync(gpudbg_cpu::Lanes mask, int aye, GPUDBG_CPU_HERE) { return __ballot_sync(mask, aye, place) != 0; }
-inline int __all_sync(gpudbg_cpu::Lanes mask, int aye, GPUDBG_CPU_HERE) { return __ballot_sync(mask, !aye, place) == 0; }
+inline int __all_sync(gpudbg_cpu::Lanes mask, int aye, GPUDBG_CPU_HERE) {
+  return __ballot_sync(mask, !aye, place) == 0;
+}
 inline gpudbg_cpu::Lanes __ballot(int aye, GPUDBG_CPU_HERE) { return __ballot_sync(0, aye, place); }
 inline int __any(int aye, GPUDBG_CPU_HERE) { return __any_sync(0, aye, place); }
 inline int __all(int aye, GPUDBG_CPU_HERE) { return __all_sync(0, aye, place); }
 
-#define GPUDBG_CPU_SHUFFLE(name, source)                                                                    \
-  template <class T> T name##_sync(gpudbg_cpu::Lanes mask, T value, int by, int width = warpSize,           \
-                                   GPUDBG_CPU_HERE) {                                                       \
-    return gpudbg_cpu::shuffle(mask, value, gpudbg_cpu::source(gpudbg_cpu::lane(), by, width), place);      \
-  }                                                                                                         \
-  template <class T> T name(T value, int by, int width = warpSize, GPUDBG_CPU_HERE) {                       \
-    return name##_sync(0, value, by, width, place);                                                         \
+#define GPUDBG_CPU_SHUFFLE(name, source)                                                                             \
+  template <class T> T name##_sync(gpudbg_cpu::Lanes mask, T value, int by, int width = warpSize, GPUDBG_CPU_HERE) { \
+    return gpudbg_cpu::shuffle(mask, value, gpudbg_cpu::source(gpudbg_cpu::lane(), by, width), place);               \
+  }                                                                                                                  \
+  template <class T> T name(T value, int by, int width = warpSize, GPUDBG_CPU_HERE) {                                \
+    return name##_sync(0, value, by, width, place);                                                                  \
   }
 GPUDBG_CPU_SHUFFLE(__shfl, lane_at)
 GPUDBG_CPU_SHUFFLE(__shfl_up, lane_up)
@@ -71,13 +74,13 @@ GPUDBG_CPU_SHUFFLE(__shfl_down, lane_down)
 GPUDBG_CPU_SHUFFLE(__shfl_xor, lane_xor)
 #undef GPUDBG_CPU_SHUFFLE
 
-#define GPUDBG_CPU_REDUCE(name, start, combined)                                                  \
-  template <class T> T name(gpudbg_cpu::Lanes mask, T value, GPUDBG_CPU_HERE) {                   \
+#define GPUDBG_CPU_REDUCE(name, start, combined)                                                   \
+  template <class T> T name(gpudbg_cpu::Lanes mask, T value, GPUDBG_CPU_HERE) {                    \
     return gpudbg_cpu::fold(mask, value, T(start), place, [](T a, int, T b) { return combined; }); \
   }
 GPUDBG_CPU_REDUCE(__reduce_add_sync, 0, a + b)
 GPUDBG_CPU_REDUCE(__reduce_xor_sync, 0, a ^ b)
-GPUDBG_CPU_REDUCE(__reduce_and_sync, value, a & b)
+GPUDBG_CPU_REDUCE(__reduce_and_sync, value, a& b)
 GPUDBG_CPU_REDUCE(__reduce_or_sync, value, a | b)
 GPUDBG_CPU_REDUCE(__reduce_min_sync, value, a < b ? a : b)
 GPUDBG_CPU_REDUCE(__reduce_max_sync, value, a < b ? b : a)

@@ -39,3 +39,30 @@
 #define hipGridDim_z gridDim.z
 
 inline unsigned __lane_id() { return gpudbg_cpu::lane(); }
+
+// HIP's vectors have arithmetic, with another vector or with one number.
+namespace gpudbg_cpu {
+template <class T, class... Known> using OneOf = std::enable_if_t<(std::is_same_v<T, Known> || ...), T>;
+template <class T> using Vector = OneOf<T, float2, float3, float4, double2, double4, int2, int3, int4, uint2, uint4>;
+template <class Element, class T> Element element(const T& from, int index) {
+  if constexpr (std::is_class_v<T>) return ((const Element*)&from)[index];
+  else return from;
+}
+}  // namespace gpudbg_cpu
+
+#define GPUDBG_CPU_OPERATOR(sign, assign)                                                                         \
+  template <class T, class Other> gpudbg_cpu::Vector<T>& operator assign(T& a, const Other& b) {                  \
+    using Element = decltype(a.x);                                                                                \
+    for (int i = 0; i < sizeof a / sizeof a.x; i++) ((Element*)&a)[i] assign gpudbg_cpu::element<Element>(b, i);  \
+    return a;                                                                                                     \
+  }                                                                                                               \
+  template <class T, class Other> gpudbg_cpu::Vector<T> operator sign(T a, const Other& b) { return a assign b; } \
+  template <class T> gpudbg_cpu::Vector<T> operator sign(decltype(T::x) a, const T& b) {                          \
+    T spread = {};                                                                                                \
+    return (spread += a) assign b;                                                                                \
+  }
+GPUDBG_CPU_OPERATOR(+, +=)
+GPUDBG_CPU_OPERATOR(-, -=)
+GPUDBG_CPU_OPERATOR(*, *=)
+GPUDBG_CPU_OPERATOR(/, /=)
+#undef GPUDBG_CPU_OPERATOR

@@ -6,6 +6,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gpudbg.bisection.api import bisect as bisect
+    from gpudbg.bisection.result import Bisection as Bisection
     from gpudbg.capture.file import open_capture as open_capture
     from gpudbg.capture.model import Capture as Capture
     from gpudbg.diff import assert_close as assert_close
@@ -19,12 +21,14 @@ __version__ = "0.1.0"
 
 # Loaded on first use, so that `gpudbg --help` does not wait for NumPy.
 _HOMES = {
+    "Bisection": "gpudbg.bisection.result",
     "Capture": "gpudbg.capture.model",
     "GpudbgError": "gpudbg.errors",
     "InputError": "gpudbg.errors",
     "ToolError": "gpudbg.errors",
     "Verdict": "gpudbg.verdict",
     "assert_close": "gpudbg.diff",
+    "bisect": "gpudbg.bisection.api",
     "check": "gpudbg.investigate.api",
     "open_capture": "gpudbg.capture.file",
 }

@@ -11,10 +11,10 @@ from typing import Any, get_args
 
 from gpudbg.errors import InputError, suggest
 from gpudbg.geometry import Dim3
-from gpudbg.recipe.params import parse_override, read_params
+from gpudbg.recipe.params import parse_override, read_legal, read_params
 from gpudbg.recipe.pipeline import read_stages, read_tensors
 from gpudbg.recipe.places import key_lines
-from gpudbg.recipe.program import existing_path, read_program
+from gpudbg.recipe.program import existing_path, read_harness, read_program
 from gpudbg.recipe.schema import FORMAT, Inputs, Param, Recipe
 from gpudbg.recipe.table import Table
 
@@ -86,6 +86,8 @@ def parse_recipe(text: str, path: Path, overrides: Mapping[str, Param] = {}) -> 
         inputs=top.choice("inputs", get_args(Inputs)),
         model=existing_path(model, folder, top.place("model")) if model else None,
         params=params,
+        legal=read_legal(top.table("shrink", "[shrink]"), params),
+        harness=read_harness(top),
         tensors=tensors,
         stages=stages,
         blocks=_blocks(top),

@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Mapping
 
 from gpudbg.errors import InputError, suggest
-from gpudbg.recipe.schema import Param
+from gpudbg.recipe.schema import Legal, Param
 from gpudbg.recipe.table import Table, is_scalar
 
 _FIELD = r"\{\{|\}\}|\{(?P<name>[^\W\d]\w*)\}"
@@ -69,6 +69,26 @@ def _converted(table: Table, name: str, value: Param) -> Param:
     wanted = "a number" if kind is float else "a whole number"
     hint = f"Give {wanted}, or change the param's value in the recipe to one of the type you want."
     raise table.error(name, f"cannot set `{name}` to `{value}`: it is {wanted} in the recipe", hint)
+
+
+def read_legal(table: Table, params: Mapping[str, Param]) -> dict[str, Legal]:
+    for name in table.values:
+        if not isinstance(params.get(name), int):
+            sizes = [each for each, value in params.items() if isinstance(value, int)]
+            raise table.error(name, f"`{name}` is not a param with a whole number", suggest(name, sizes, "such params"))
+    return {name: _legal(table, name) for name in table.values}
+
+
+def _legal(table: Table, name: str) -> Legal:
+    if isinstance(table.values[name], list):
+        items = table.items(name)
+        if not items or not all(re.fullmatch("[0-9]{1,18}", item) for item in items):
+            raise table.wrong_type(name, "a list of whole numbers", f"{name} = [16, 32, 64]")
+        return Legal(values=tuple(sorted(set(map(int, items)))))
+    keys = table.table(name, f"{name} = {{ least = 64, step = 64 }}")
+    keys.allow_keys_of("legal")
+    step, least = keys.count("step", least=1) or 1, keys.count("least")
+    return Legal(step if least is None else least, step)
 
 
 def fill(text: str, params: Mapping[str, Param], table: Table, key: str) -> str:

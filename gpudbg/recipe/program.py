@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from gpudbg.errors import InputError, suggest
 from gpudbg.recipe.keys import BACKENDS
 from gpudbg.recipe.params import fill, fill_script
-from gpudbg.recipe.schema import Param, Program
+from gpudbg.recipe.schema import Harness, Param, Program
 from gpudbg.recipe.table import Table, is_scalar
 
 
@@ -39,6 +40,32 @@ def read_program(table: Table, params: Mapping[str, Param], folder: Path) -> Pro
         command=words(table, "command") or None,
         build=build or None,
         env=_environment(table.table("env", 'env = { NAME = "value" }'), params),
+    )
+
+
+def read_harness(top: Table) -> Harness | None:
+    if "harness" not in top:
+        return None
+    table, program = top.table("harness", "[harness]"), top.table("program", "[program]")
+    table.allow_keys_of("harness")
+    for key in ("command", "args"):
+        if key in program:
+            hint = f"The harness is the program: remove `{key}`. The kernel's own arguments are `args` in [harness]."
+            raise program.error(key, f"`{key}` cannot be used with [harness]", hint)
+    for key, example in (("grid", "N // 64, M // 64"), ("block", "128")):
+        if key not in table:
+            raise table.error(key, f"[harness] has no `{key}`", f'Add it, as in `{key} = "{example}"`.')
+    if not isinstance(table.values.get("args", []), list):
+        raise table.wrong_type("args", "a list", 'args = ["A", "B", "C", "M", "N", "K"]')
+    values = table.values.get("args")
+    if values is not None:
+        table = replace(table, values={**table.values, "args": [+v if isinstance(v, bool) else v for v in values]})
+    return Harness(
+        place=table.place(),
+        grid=table.sizes("grid") or "",
+        block=table.sizes("block") or "",
+        shared=table.text("shared") or "0",
+        args=None if values is None else table.items("args"),
     )
 
 

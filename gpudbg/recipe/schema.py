@@ -91,6 +91,40 @@ class Program:
         return (*self.flags, *self.backend_flags.get(backend, ()))
 
 
+@dataclass(frozen=True)
+class Legal:
+    """The values that a param may shrink to: `values` if there are any, or else `least` and every `step` from it."""
+
+    least: int = 1
+    step: int = 1
+    values: tuple[int, ...] = ()
+    """In rising order."""
+
+    def at_most(self, value: int) -> int:
+        """The nearest legal value that is no greater, or else the least."""
+        if self.values:
+            return max((each for each in self.values if each <= value), default=self.values[0])
+        return self.least + max(value - self.least, 0) // self.step * self.step
+
+    def at_least(self, value: int) -> int:
+        """The nearest legal value that is no less, or else the greatest."""
+        if self.values:
+            return min((each for each in self.values if each >= value), default=self.values[-1])
+        return self.at_most(value + self.step - 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Harness:
+    """Each is an expression. Those of `args` may also be a tensor's name."""
+
+    place: str
+    grid: str
+    block: str
+    shared: str = "0"
+    args: tuple[str, ...] | None = None
+    """None for the kernel's own parameter names."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     path: Path
@@ -101,6 +135,9 @@ class Recipe:
     inputs: Inputs | None = None
     model: Path | None = None
     params: Mapping[str, Param] = field(default_factory=dict)
+    legal: Mapping[str, Legal] = field(default_factory=dict)
+    """The table `[shrink]`."""
+    harness: Harness | None = None
     tensors: tuple[Tensor, ...] = ()
     stages: tuple[Stage, ...] = ()
     blocks: tuple[Dim3, ...] = ()

@@ -1,0 +1,230 @@
+"""One bisection: the first check, the search, its confirmation, and what can be said of the result."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from gpudbg.backends import registry
+from gpudbg.bisection.builds import Builds
+from gpudbg.bisection.oracle import Answer, Case, Oracle
+from gpudbg.bisection.probes import CommandProbe, ModelProbe, Probe, Refused
+from gpudbg.bisection.result import Bisection
+from gpudbg.bisection.rules import find_rule
+from gpudbg.bisection.search import Search, Space, round_of
+from gpudbg.bisection.trials import Trials
+from gpudbg.bisection.variants import Variants, shrinkable
+from gpudbg.collect.run import is_input
+from gpudbg.dtypes import is_float
+from gpudbg.errors import GpudbgError, InputError
+from gpudbg.investigate.options import Options
+from gpudbg.investigate.runner import Stopped
+from gpudbg.progress import Progress
+from gpudbg.recipe.schema import Recipe
+
+_FIRST_TRIES = 8
+
+
+@dataclass(frozen=True)
+class Request:
+    """With none of the first three, all that the recipe allows."""
+
+    shrink: tuple[str, ...] = ()
+    flags: bool = False
+    simplify: bool = False
+    test: str | None = None
+
+
+class Bisector:
+    def __init__(self, recipe: Recipe, request: Request, options: Options, progress: Progress) -> None:
+        recipe = options.applied_to(recipe)
+        request = _completed(request, recipe, options)
+        self._backend = registry.choose(options.backend, options.debugger)
+        self._progress, self._tries = progress, options.repeat
+        self.variants = Variants(recipe, self._backend.name, request.shrink)
+        self._space = Space(self.variants.legal, request.flags, request.simplify)
+        # Each case's recipe carries these.
+        options = replace(options, blocks=(), iteration=None, launch=None, inputs=None, repeat=1)
+        self._trials = Trials(options, progress)
+        self._probe: Probe = CommandProbe(self._trials, request.test) if request.test else ModelProbe(self._trials)
+        self._watches = request.test is None and bool(recipe.stages) and options.method != "breakpoints"
+        self._builds = Builds(self._backend)
+        self._glances = self._oracle = Oracle(self._glance, self._tries)
+        self.best = self.variants.start
+        self._confirmed: Case | None = None
+        self._refused: set[Case] = set()
+        self._runs = 0
+        self._rules: list[str] = []
+        self._needs_optimisation: bool | None = None
+
+    def interrupt(self) -> None:
+        """From another thread. `run` then returns the best so far."""
+        self._trials.interrupt()
+
+    def run(self) -> Bisection:
+        """Raises Stopped or KeyboardInterrupt only when there is no case to give yet."""
+        began, interrupted = time.monotonic(), False
+        try:
+            if self._begin():
+                self._search()
+                self._rules = list(self._find_rules())
+                self._try_unoptimised()
+        except (Stopped, KeyboardInterrupt):
+            if self._confirmed is None:
+                raise
+            interrupted = True
+        finally:
+            self._builds.cancel()
+        return self._result(time.monotonic() - began, interrupted)
+
+    def _begin(self) -> bool:
+        start, answer = self.best, Answer.PASSES
+        if isinstance(self._probe, ModelProbe):
+            registry.require(self._backend, "run")
+        self._ahead(round_of(start) if self._space.switches and start.switches else [])
+        while answer is Answer.PASSES and self._runs < max(_FIRST_TRIES, self._tries):
+            answer = self._counted(start, self._probe.begin)
+            self._glances.record(start, answer)
+        self._confirmed = start if answer is Answer.FAILS else None
+        return answer is Answer.FAILS
+
+    def _search(self) -> None:
+        """By the output alone, which is cheap. Only if that leads to another failure is each step watched."""
+        for oracle in (self._glances, Oracle(self._look, self._tries)):
+            self._oracle, self.best = oracle, self.variants.start
+            self.best = Search(self.best, self._space, oracle, self._ahead, self._improved).run()
+            if self.best == self._confirmed or self._confirm():
+                return
+            if self._probe.is_glance_sure:
+                return
+            if oracle is self._glances:
+                self._progress.remark("That case fails in another way, so the search starts again and watches stages.")
+
+    def _confirm(self) -> bool:
+        checks = Oracle(lambda case: self._ask(case, lambda recipe: self._probe.look(recipe, fully=True)))
+        checks.suspect_flakiness()  # It has been seen to fail.
+        if checks(self.best) is Answer.FAILS:
+            self._confirmed = self.best
+        return self._confirmed == self.best
+
+    def _glance(self, case: Case, *, optimise: bool = True) -> Answer:
+        return self._ask(case, lambda recipe: self._probe.glance(recipe, optimise=optimise))
+
+    def _look(self, case: Case) -> Answer:
+        if (answer := self._glances(case)) is not Answer.FAILS:
+            return answer
+        looks = Oracle(lambda case: self._ask(case, lambda recipe: self._probe.look(recipe, fully=False)))
+        looks.tries = self._glances.tries
+        return looks(case)
+
+    def _ask(self, case: Case, how: Callable[[Recipe], Answer]) -> Answer:
+        program = replace(case, inputs=None)
+        if program in self._refused:
+            return Answer.NEITHER
+        try:
+            return self._counted(case, how)
+        except Refused:
+            self._refused.add(program)
+        except GpudbgError as error:
+            self._progress.remark(f"Skipped {self.variants.describe(case)}: {error.message}.")
+        return Answer.NEITHER
+
+    def _counted(self, case: Case, how: Callable[[Recipe], Answer]) -> Answer:
+        self._runs += 1
+        self._trials.label = f"run {self._runs}, {self.variants.describe(case)}"
+        return how(self.variants.recipe(case))
+
+    def _ahead(self, cases: Sequence[Case]) -> None:
+        for case in cases:
+            with contextlib.suppress(InputError):
+                self._builds.begin(self.variants.recipe(case))
+
+    def _improved(self, case: Case) -> None:
+        """New flags are likely to be the last, so what the end needs is built meanwhile."""
+        if case.switches != self.best.switches:
+            recipe = self.variants.recipe(case)
+            self._builds.begin(recipe, "taps" if self._watches else "none")
+            self._builds.begin(recipe, optimise=False)
+        self.best = case
+        self._progress.remark(f"Still fails: {self.variants.describe(case)}")
+
+    def _find_rules(self) -> Iterator[str]:
+        for axis, name in enumerate(self.variants.names):
+            best, start = self.best, self.variants.start.sizes[axis]
+            known = {
+                case.sizes[axis]: answer
+                for case, answer in self._oracle.known().items()
+                if case.with_size(axis, best.sizes[axis]) == best
+            }
+
+            def test(size: int, axis: int = axis) -> Answer:
+                return self._oracle(self.best.with_size(axis, size))
+
+            if rule := find_rule(best.sizes[axis], start, self._space.legal[axis], known, test):
+                yield rule.text(name)
+
+    def _try_unoptimised(self) -> None:
+        if self._space.switches and self.variants.original.program.command is None:
+            answer = Oracle(lambda case: self._glance(case, optimise=False), self._glances.tries)(self.best)
+            self._needs_optimisation = None if answer is Answer.NEITHER else answer is Answer.PASSES
+
+    def _result(self, seconds: float, interrupted: bool) -> Bisection:
+        draft, start = self.variants.draft(self.best), self.variants.start
+        recipe = draft.recipe()
+        assert self._probe.verdict is not None
+        return Bisection(
+            self._probe.verdict,
+            failed=self._confirmed is not None,
+            confirmed=self._confirmed == self.best,
+            params=dict(recipe.params),
+            flags=self.variants.flags(self.best),
+            env=dict(recipe.program.env),
+            inputs=self.best.inputs,
+            runs=self._runs,
+            executions=self._trials.executions,
+            seconds=round(seconds, 2),
+            recipe=draft.text,
+            started_from=self.variants.describe(start, whole=True),
+            rules=tuple(self._rules),
+            needs_optimisation=self._needs_optimisation,
+            flaky=self._glances.is_flaky,
+            interrupted=interrupted,
+            notes=tuple(self._notes()),
+        )
+
+    def _notes(self) -> Iterator[str]:
+        best, known = self.best, self._oracle.known()
+        if self._confirmed is None:
+            yield "The first case shows no failure to keep to. For a rare one, give more tries with --repeat."
+            return
+        if self._confirmed != best:
+            yield "This case failed, but no full check has shown that it is the same failure. Run `gpudbg check` on it."
+        if self._glances.is_flaky:
+            yield f"The failure is flaky, so a case had to pass {self._glances.tries} times running."
+        if known.get(replace(best, inputs="ones")) is Answer.PASSES:
+            yield "Constant inputs hide this bug: with all ones it passes."
+        for number in best.switches:
+            if known.get(replace(best, switches=tuple(n for n in best.switches if n != number))) is Answer.NEITHER:
+                name = self.variants.name(number, best)
+                yield f"{name} may be no part of the cause: without it, the program does not build or fails otherwise."
+        if self._needs_optimisation:
+            yield "It passes with the optimiser off. Undefined behaviour, a race and a compiler bug all look like that."
+        elif self._needs_optimisation is False:
+            yield "It fails with the optimiser off too."
+
+
+def _completed(request: Request, recipe: Recipe, options: Options) -> Request:
+    has_inputs = any(is_input(each) and (each.dtype is None or is_float(each.dtype)) for each in recipe.tensors)
+    if not (request.shrink or request.flags or request.simplify):
+        if options.against:
+            return replace(request, flags=True)
+        return Request(tuple(shrinkable(recipe)), True, has_inputs and not request.test, request.test)
+    if options.against and (request.shrink or request.simplify):
+        raise InputError("--against holds for one size and one set of inputs", hint="Use it with --flags alone.")
+    if request.simplify and request.test:
+        raise InputError("--simplify cannot change the inputs of a program that --test runs", hint="Leave one out.")
+    if request.simplify and not has_inputs:
+        raise InputError("--simplify needs a floating-point input", hint="List the kernel's inputs under [tensors].")
+    return replace(request, shrink=tuple(dict.fromkeys(request.shrink)))

@@ -1,0 +1,74 @@
+"""The simplest rule that tells failing values of one size from passing ones, put to the test before it is stated."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from gpudbg.bisection.oracle import Answer
+from gpudbg.recipe.schema import Legal
+
+_TILES = (2, 4, 8, 16, 32, 64, 128, 256, 3, 12, 24, 48, 96, 192)
+_ROUND = 256
+_MOST_PROBES = 24
+
+
+@dataclass(frozen=True)
+class Rule:
+    least: int | None = None
+    tile: int | None = None
+    remainder: int | None = None
+    """The one remainder that fails; None when all but 0 do."""
+
+    def holds(self, size: int) -> bool:
+        if self.least is not None and size < self.least:
+            return False
+        if self.tile is None:
+            return True
+        return size % self.tile != 0 if self.remainder is None else size % self.tile == self.remainder
+
+    def text(self, name: str) -> str:
+        residue = f"{name} % {self.tile} " + ("!= 0" if self.remainder is None else f"== {self.remainder}")
+        return " and ".join([residue] * bool(self.tile) + [f"{name} >= {self.least}"] * bool(self.least))
+
+
+def find_rule(
+    smallest: int, start: int, legal: Legal, known: Mapping[int, Answer], test: Callable[[int], Answer]
+) -> Rule | None:
+    """None when the size seems not to matter, or no simple rule fits. `start` failed too, with other sizes larger."""
+    seen = {start: Answer.FAILS, **known, smallest: Answer.FAILS}
+    for _ in range(_MOST_PROBES):
+        rule = next((rule for rule in _rules(smallest) if _fits(rule, seen)), None)
+        if rule is None:
+            return None
+        trials = [size for size in _trials(rule, smallest, start, legal) if size not in seen]
+        if not trials:
+            is_shown = Answer.PASSES in seen.values() and list(seen.values()).count(Answer.FAILS) > 1
+            return rule if is_shown else None
+        seen[trials[0]] = test(trials[0])
+    return None
+
+
+def _rules(smallest: int) -> Iterator[Rule]:
+    yield from (Rule(), Rule(smallest))
+    for tile in _TILES:
+        for least in (None, smallest):
+            yield from (Rule(least, tile), Rule(least, tile, smallest % tile))
+
+
+def _fits(rule: Rule, seen: Mapping[int, Answer]) -> bool:
+    return all(
+        answer is Answer.NEITHER or rule.holds(size) == (answer is Answer.FAILS) for size, answer in seen.items()
+    )
+
+
+def _trials(rule: Rule, smallest: int, start: int, legal: Legal) -> list[int]:
+    """The sizes at which the rule is likeliest to be wrong."""
+    if rule.tile is not None:
+        edge = (smallest // rule.tile + 1) * rule.tile
+        found = [edge, edge + 1, edge + rule.tile // 2, edge + rule.tile - 1, edge + rule.tile, smallest + rule.tile]
+    else:
+        tile = min(_ROUND, 1 << (start - 1).bit_length())
+        found = [] if start % tile == 0 else [-(-smallest // tile) * tile]
+        found += [smallest + 1, smallest * 3 // 2, smallest * 2] if rule.least else []
+    return [legal.at_least(size) for size in found]

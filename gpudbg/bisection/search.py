@@ -1,0 +1,124 @@
+"""Finds a failing case that no single step makes smaller. It knows the program only as a three-valued test."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from gpudbg.bisection import sizes
+from gpudbg.bisection.oracle import Answer, Case, Oracle
+from gpudbg.recipe.schema import Inputs, Legal
+
+SIMPLEST_FIRST: tuple[Inputs, ...] = ("ones", "identity", "index")
+_CHUNKS = 8
+_REPEATS = 3
+
+
+@dataclass(frozen=True)
+class Space:
+    """What may change."""
+
+    legal: tuple[Legal, ...] = ()
+    """For each of a case's sizes."""
+    switches: bool = False
+    inputs: bool = False
+
+
+class Search:
+    """`best` has been seen to fail at every moment, so the search can be broken off."""
+
+    def __init__(
+        self,
+        start: Case,
+        space: Space,
+        oracle: Oracle,
+        ahead: Callable[[Sequence[Case]], None] = lambda cases: None,
+        improved: Callable[[Case], None] = lambda case: None,
+    ) -> None:
+        """`ahead` hears of cases that will soon be asked about, and `improved` of each new best."""
+        self.best, self._space, self._oracle = start, space, oracle
+        self._ahead, self._improved = ahead, improved
+
+    def run(self) -> Case:
+        tries = self._oracle.tries
+        self._cap_sizes()  # First, because it makes every later run cheap.
+        self._halve_sizes()
+        while self._drop_switches() or self._step_sizes() or self._simplify_inputs():
+            pass
+        self._oracle.repeat(self.best, _REPEATS)
+        return self.best if self._oracle.tries == tries else self.run()
+
+    def _take(self, cases: Iterable[Case]) -> bool:
+        """Moves to the first of them that fails."""
+        for case in cases:
+            if case != self.best and self._oracle(case) is Answer.FAILS:
+                self.best = case
+                self._improved(case)
+                return True
+        return False
+
+    def _cap_sizes(self) -> None:
+        """All sizes at once, which also gets past a program that wants them equal."""
+        start = self.best
+
+        def fails(power: int) -> bool:
+            pairs = zip(start.sizes, self._space.legal, strict=True)
+            case = replace(start, sizes=tuple(sizes.capped(size, power, legal) for size, legal in pairs))
+            return case == self.best or self._take([case])
+
+        if not fails(0):
+            bisect.bisect_left(range(max(start.sizes).bit_length()), True, lo=1, key=fails)
+
+    def _halve_sizes(self) -> None:
+        for axis, legal in enumerate(self._space.legal):
+            while self._take(self._resized(axis, sizes.halved(self.best.sizes[axis], legal))):
+                pass
+
+    def _step_sizes(self) -> bool:
+        before = self.best
+        for axis, legal in enumerate(self._space.legal):
+            while self._step_size(axis, legal):
+                pass
+        return self.best != before
+
+    def _step_size(self, axis: int, legal: Legal) -> bool:
+        size = self.best.sizes[axis]
+        near = sizes.near_steps(size, legal)
+        # A program that refuses every near value takes only multiples, and would refuse the residues too.
+        if not legal.values and all(self._oracle(case) is Answer.NEITHER for case in self._resized(axis, near)):
+            return False
+        return self._take(self._resized(axis, sorted({*near, *sizes.far_steps(size, legal)})))
+
+    def _resized(self, axis: int, values: Iterable[int]) -> list[Case]:
+        return [self.best.with_size(axis, value) for value in values]
+
+    def _drop_switches(self) -> bool:
+        """Delta debugging, a whole round at a time: its builds are then known beforehand, and can run side by side."""
+        before, chunks = self.best, _CHUNKS
+        while self._space.switches and self.best.switches:
+            bare, *others = cases = round_of(self.best, chunks)
+            self._ahead(cases)
+            if self._take([bare]):
+                break
+            if failing := [case for case in others if self._oracle(case) is Answer.FAILS]:
+                needed = (each for each in self.best.switches if all(each in case.switches for case in failing))
+                boldest = replace(self.best, switches=tuple(needed))
+                self._ahead([boldest, *round_of(boldest, chunks)])
+                self._take([boldest, failing[0]])
+            elif chunks >= len(self.best.switches):
+                break
+            else:
+                chunks *= 2
+        return self.best != before
+
+    def _simplify_inputs(self) -> bool:
+        simpler = SIMPLEST_FIRST[: (*SIMPLEST_FIRST, self.best.inputs).index(self.best.inputs)]
+        return self._space.inputs and self._take([replace(self.best, inputs=inputs) for inputs in simpler])
+
+
+def round_of(case: Case, chunks: int = _CHUNKS) -> list[Case]:
+    """The case with no switch on, and then without each chunk of its switches."""
+    on, count = case.switches, min(chunks, len(case.switches))
+    rests = (on[: len(on) * at // count] + on[len(on) * (at + 1) // count :] for at in range(count))
+    return [replace(case, switches=rest) for rest in ((), *rests)]

@@ -1,0 +1,129 @@
+"""From a case to its recipe. What is tried and what `--output` writes are the same text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gpudbg.bisection.oracle import Case
+from gpudbg.errors import InputError, suggest
+from gpudbg.geometry import Dim3
+from gpudbg.recipe.load import parse_toml
+from gpudbg.recipe.params import fill
+from gpudbg.recipe.schema import Legal, Recipe
+from gpudbg.recipe.table import Table
+from gpudbg.recipe.write import Draft
+
+_TAKES_A_FLAG = re.compile(r"-X\w+|-mllvm|--\w+-options")
+_FINDS_FILES = re.compile(r"-[ILl](?!ineinfo)|-i(?:nclude|system|quote)|--(?:include|library)-path|[^-]")
+
+
+@dataclass(frozen=True)
+class Switch:
+    """A flag with its value, or an environment variable, as the recipe spells it."""
+
+    words: tuple[str, ...]
+    backend: str | None = None
+    is_variable: bool = False
+
+    @property
+    def is_fixed(self) -> bool:
+        """Such a flag says where the code is, and not how to compile it."""
+        return not self.is_variable and bool(_FINDS_FILES.match(self.words[0]))
+
+
+class Variants:
+    def __init__(self, recipe: Recipe, backend: str, names: Sequence[str]) -> None:
+        """`recipe` has the command line's choices in it. `names` are the params to shrink."""
+        self.original, self.names = recipe, tuple(names)
+        for name in names:
+            _require_size(recipe, name)
+        self.legal = tuple(recipe.legal.get(name, Legal()) for name in names)
+        self._written = Table(parse_toml(recipe.text, recipe.path), recipe.path, {})
+        program = self._written.table("program", "")
+        self._switches = [
+            *(Switch(words) for words in _grouped(program.words("flags"))),
+            *(Switch(words, backend) for words in _grouped(program.table(backend, "").words("flags"))),
+            *(Switch((name,), is_variable=True) for name in recipe.program.env),
+        ]
+        free = tuple(number for number, switch in enumerate(self._switches) if not switch.is_fixed)
+        self.start = Case(tuple(int(recipe.params[name]) for name in names), free, recipe.inputs)
+
+    def draft(self, case: Case) -> Draft:
+        recipe = self.original
+        draft = Draft(recipe.text, recipe.path)
+        written = self._written.table("params", "").values
+        params = {**recipe.params, **self.sizes(case)}
+        draft.set_params({name: value for name, value in params.items() if value != written[name]})
+        off = [number for number in self.start.switches if number not in case.switches]
+        kept = [switch for number, switch in enumerate(self._switches) if number not in off and not switch.is_variable]
+        dropped = [self._switches[number] for number in off]
+        for backend in {switch.backend for switch in dropped if not switch.is_variable}:
+            draft.set_flags([word for switch in kept if switch.backend == backend for word in switch.words], backend)
+        draft.set_env({switch.words[0]: None for switch in dropped if switch.is_variable})
+        # A smaller case may not have that block or iteration.
+        is_whole = case.sizes == self.start.sizes
+        top: dict[str, Any] = {
+            "inputs": case.inputs,
+            "launch": recipe.launch or None,
+            "block": list(map(_block_text, recipe.blocks)) if is_whole and recipe.blocks else None,
+            "iteration": recipe.iteration if is_whole else None,
+        }
+        draft.set_top({key: value for key, value in top.items() if value != self._written.values.get(key)})
+        return draft
+
+    def recipe(self, case: Case) -> Recipe:
+        return self.draft(case).recipe()
+
+    def sizes(self, case: Case) -> dict[str, int]:
+        return dict(zip(self.names, case.sizes, strict=True))
+
+    def flags(self, case: Case) -> tuple[str, ...]:
+        return tuple(self.name(number, case) for number in case.switches if not self._switches[number].is_variable)
+
+    def name(self, number: int, case: Case) -> str:
+        params = {**self.original.params, **self.sizes(case)}
+        return fill(" ".join(self._switches[number].words), params, self._written, "flags")
+
+    def describe(self, case: Case, *, whole: bool = False) -> str:
+        parts = [f"{name}={size}" for name, size in self.sizes(case).items()]
+        if case.switches != self.start.switches or (whole and case.switches):
+            parts += [self.name(number, case) for number in case.switches] or ["no flags"]
+        return " ".join(parts + [f"inputs={case.inputs}"] * bool(case.inputs)) or "the recipe as it is"
+
+
+def shrinkable(recipe: Recipe) -> list[str]:
+    """Those under `[shrink]`; or else the whole numbers in the tensors' shapes; or else every whole number."""
+    if recipe.legal:
+        return list(recipe.legal)
+    numbers = [name for name, value in recipe.params.items() if isinstance(value, int) and value > 1]
+    in_shapes = re.findall(r"\w+", " ".join(tensor.shape or "" for tensor in recipe.tensors))
+    return [name for name in numbers if name in in_shapes] or numbers
+
+
+def _require_size(recipe: Recipe, name: str) -> None:
+    params: Mapping[str, object] = recipe.params
+    if name not in params:
+        raise InputError(f"cannot shrink `{name}`: the recipe has no such param", hint=suggest(name, params, "params"))
+    if not isinstance(value := params[name], int) or value < 0:
+        raise InputError(f"cannot shrink `{name}`: it is {value!r}", hint="Only a whole number from 0 can shrink.")
+
+
+def _grouped(words: Sequence[str]) -> Iterator[tuple[str, ...]]:
+    """`-D NAME` and `-Xptxas -O1` are one flag each."""
+    group: list[str] = []
+    for word in words:
+        is_bare = len(group) == 1 and not re.match(r"[^-]|-[DUOILl].|.*=", group[0])
+        is_value = not word.startswith("-") and not word.endswith((".a", ".o", ".so", ".cu", ".cpp"))
+        if group and not (is_bare and (is_value or _TAKES_A_FLAG.fullmatch(group[0]))):
+            yield tuple(group)
+            group = []
+        group.append(word)
+    if group:
+        yield tuple(group)
+
+
+def _block_text(block: Dim3) -> str:
+    return ",".join(map(str, block))

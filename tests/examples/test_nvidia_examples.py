@@ -50,10 +50,7 @@ def test_tma_and_wgmma_disagree_about_the_swizzle():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(
-    ("example", "wrong", "right"), [("cp_async", "PENDING = 3", "PENDING = 2"), ("hopper_wgmma", '"NONE"', '"128B"')]
-)
-def test_the_twin_is_clean(example, wrong, right, copy_of):
-    folder = copy_of(example, (f"{example}.toml", wrong, right))
-    verdict = gpudbg.check(folder / f"{example}.toml", backend="cuda", method="taps")
+@pytest.mark.parametrize(("example", "params"), [("cp_async", {"PENDING": 2}), ("hopper_wgmma", {"B_SWIZZLE": "128B"})])
+def test_the_twin_is_clean(example, params):
+    verdict = gpudbg.check(recipe_of(example), backend="cuda", method="taps", params=params)
     assert verdict.verdict == "clean", verdict

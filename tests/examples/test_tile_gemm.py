@@ -13,6 +13,11 @@ FOLDER = machine.EXAMPLES / "tile_gemm"
 RECIPE = FOLDER / "tile_gemm.toml"
 STAGES = ["launch", "global", "lds", "tile", "warp", "accumulate", "exit"]
 FIX = ("tile_gemm.cu", "ATile b_tile;", "BTile b_tile;")
+# Breakpoints stop every thread at every stage, so they look at less.
+METHODS = [
+    pytest.param({"method": "taps"}, id="taps"),
+    pytest.param({"method": "breakpoints", "block": 0, "params": {"K": 32}}, id="breakpoints"),
+]
 
 
 def assert_finds_the_bug(verdict):
@@ -33,16 +38,15 @@ def assert_clean(verdict):
     assert {stage.status for stage in verdict.stages[1:]} == {"right"}
 
 
-@pytest.mark.parametrize("method", ["taps", "breakpoints"])
-def test_b_is_right_in_lds_and_wrong_in_its_tile(backend, method):
-    assert_finds_the_bug(gpudbg.check(RECIPE, backend=backend, method=method))
+@pytest.mark.parametrize("options", METHODS)
+def test_b_is_right_in_lds_and_wrong_in_its_tile(backend, options):
+    assert_finds_the_bug(gpudbg.check(RECIPE, backend=backend, **options))
 
 
-@pytest.mark.parametrize("method", ["taps", "breakpoints"])
-def test_one_word_mends_it(backend, method, copy_of):
-    one_block = [(RECIPE.name, "M = 128", "M = 64"), (RECIPE.name, "N = 128", "N = 64")]
-    folder = copy_of("tile_gemm", FIX, *(one_block if method == "breakpoints" else []))
-    assert_clean(gpudbg.check(folder / RECIPE.name, backend=backend, method=method))
+@pytest.mark.parametrize("options", METHODS)
+def test_one_word_mends_it(backend, options, copy_of):
+    folder = copy_of("tile_gemm", FIX)
+    assert_clean(gpudbg.check(folder / RECIPE.name, backend=backend, **options))
 
 
 @pytest.mark.parametrize("dropped", ["-DPREFETCH", "-DSCHEDULE"])
@@ -68,9 +72,9 @@ def test_unsupported_sizes_are_refused(backend, sizes):
 
 @pytest.mark.parametrize("backend", ["cpu"], indirect=True)
 class TestHip:
-    @pytest.mark.parametrize("method", ["taps", "breakpoints"])
-    def test_waves_of_64_show_the_same_bug(self, backend, method):
-        assert_finds_the_bug(gpudbg.check(FOLDER / "tile_gemm_hip.toml", backend=backend, method=method))
+    @pytest.mark.parametrize("options", METHODS)
+    def test_waves_of_64_show_the_same_bug(self, backend, options):
+        assert_finds_the_bug(gpudbg.check(FOLDER / "tile_gemm_hip.toml", backend=backend, **options))
 
     def test_the_same_word_mends_it(self, backend, copy_of):
         assert_clean(gpudbg.check(copy_of("tile_gemm", FIX) / "tile_gemm_hip.toml", backend=backend))

@@ -29,6 +29,7 @@ from gpudbg.judge.conclusion import conclude
 from gpudbg.session.session import Session
 from gpudbg.tui.app import GpudbgApp
 
+_TWO_FRAMES = 2 / 60
 COLUMNS, LINES = 120, 40
 EMPTY_APP = """
 from textual.app import App
@@ -82,14 +83,16 @@ def seconds_to_first_screen(words: list[str], folder: str) -> float:
 async def key_seconds(path: Path, presses: int) -> list[float]:
     """CPU time, which leaves out Textual's wait for its next frame, and other processes."""
     session = Session(Options())
-    session.open(path)
-    app, times = GpudbgApp(session), []
+    session.glance(path)
+    app, times = GpudbgApp(session, "open"), []
     async with app.run_test(size=(COLUMNS, LINES)) as pilot:
-        await pilot.pause()
+        await pilot.pause(0.2)
+        while app.busy:
+            await pilot.pause(0.05)
         for key in random.Random(0).choices(KEYS, k=presses):
             started = time.process_time()
             app.post_message(events.Key(key, None))
-            await pilot.pause()
+            await pilot.pause(_TWO_FRAMES)
             times.append(time.process_time() - started)
     return times
 

@@ -1,4 +1,4 @@
-"""Where the user is looking, and the ways to move from there. Nothing here is slow."""
+"""Where the user is looking, and the ways to move from there. Moving is never slow."""
 
 from __future__ import annotations
 
@@ -12,12 +12,13 @@ import numpy as np
 from gpudbg import geometry
 from gpudbg.errors import InputError
 from gpudbg.view import facts
-from gpudbg.view.atlas import Atlas, Spot
+from gpudbg.view.atlas import ENDS, Atlas, Spot
 from gpudbg.view.orders import Index, OrderName, order_names
 from gpudbg.view.sheet import Sheet, open_sheet
 
 T = TypeVar("T")
-_SHEETS_KEPT = 8
+_SHEETS_KEPT = 16
+_LARGE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,18 @@ class Browser:
         self._followed.clear()
         self._sheet.cache_clear()
         self.focus = self._aimed(atlas, atlas.nearest(spot) if spot else atlas.opening() or Spot(""))
-        if spot and before and before.spot == self.focus.spot:
+        old, new = before.sheet if before and before.spot == self.focus.spot else None, self.focus.sheet
+        if spot and before and old and new and new.wrong_count in (0, old.wrong_count):
             self._keep_cursor(before)
+
+    def warm_up(self) -> None:
+        """Does now, on a slow command's thread, what the first look at each large tensor would have to."""
+        atlas = self.here().atlas
+        spots = [Spot(end, name) for end in reversed(ENDS) for name in atlas.buffers(end)]
+        large = [spot for spot in spots if (reading := atlas.reading(spot)) and reading.values.size > _LARGE]
+        for spot in large[: _SHEETS_KEPT // 2]:
+            if sheet := self._sheet(atlas, spot, self._order):
+                sheet.warm_up()
 
     def go_to_first(self) -> None:
         atlas = self.here().atlas

@@ -35,6 +35,9 @@ _COMMAND_LINE = re.compile(r"(\w+)(?:\s+(?![=\s])(.*))?", re.DOTALL)
 class Listener(Progress):
     """Hears from a slow command, on the session's own thread."""
 
+    draws = False
+    """Whether it keeps heat maps on screen."""
+
     def reply(self, reply: Reply) -> None: ...
 
     def changed(self) -> None:
@@ -219,6 +222,8 @@ class Session:
         try:
             for reply in self._replies(line):
                 listener.reply(reply)
+            if listener.draws and self.browser.focus:
+                self.browser.warm_up()
         except GpudbgError as error:
             failure = error
         finally:

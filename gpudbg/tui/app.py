@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -47,6 +48,8 @@ class _Call(Message):
 
 class _Relay(Listener):
     """Carries a slow command's news to the app's thread, without waiting for it."""
+
+    draws = True
 
     def __init__(self, app: GpudbgApp, line: str) -> None:
         self._app = app
@@ -144,6 +147,9 @@ class GpudbgApp(App[Cue]):
         self._ticker.pause()
         self.sync()
         is_first, self._first_line = line == self._first_line, None
+        if is_first:
+            # Otherwise each full collection walks all that was imported, and a key waits 50 ms for it.
+            gc.freeze()
         if error and is_first and line == "open":
             # What is on screen came from a file that has turned out to be damaged.
             self.failure = error

@@ -114,14 +114,19 @@ class Sheet:
         if levels == (0, 0):
             picked = tuple(np.broadcast_arrays(rows[:, None], columns[None, :]))
         else:
-            if self._plane is None or self._plane[0] != (plane, axes):
+            kept = self._plane
+            if kept is None or kept[0] != (plane, axes):
                 ranks = self._ranks[plane]
-                self._plane = ((plane, axes), Pyramid(ranks if axes[0] < axes[1] else ranks.T))
-            picked = self._plane[1].pick(rows, columns, *levels)
+                kept = self._plane = ((plane, axes), Pyramid(ranks if axes[0] < axes[1] else ranks.T))
+            picked = kept[1].pick(rows, columns, *levels)
         return tuple(
             picked[axes.index(axis)] if axis in axes else np.full(picked[0].shape, at)
             for axis, at in enumerate(through)
         )
+
+    def warm_up(self) -> None:
+        last, whole = len(self.order.shape) - 1, self.order.shape[-2].bit_length()
+        self.pick(self.opening(), (last - 1, last), np.arange(1), np.arange(1), (whole, 0))
 
     def next_wrong(self, after: Index | None, step: int = 1) -> Index | None:
         """The next or previous wrong cell in this order, or with `after` None the first or last of all."""

@@ -79,6 +79,20 @@ def test_the_cause_is_named(tmp_path, name, content, dtype, shape, cause):
     assert name in raised.value.place
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("name", "save"), [("a.npy", np.save), ("a.npz", np.savez), ("a.npz", np.savez_compressed)])
+def test_damage_anywhere_gives_an_array_or_a_message(tmp_path, name, save):
+    whole, random, refused = saved(VALUES, save=save), np.random.default_rng(0), 0
+    for at in range(len(whole)):
+        for content in (whole[:at], whole[:at] + random.bytes(1) + whole[at + 1 :]):
+            (tmp_path / name).write_bytes(content)
+            try:
+                assert load_array(tmp_path / name).nbytes == VALUES.nbytes
+            except InputError:
+                refused += 1
+    assert refused > len(whole)
+
+
 def test_a_missing_file_has_near_matches(tmp_path):
     np.save(tmp_path / "reference.npy", VALUES)
     with pytest.raises(InputError, match=r"Did you mean `reference\.npy`"):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpudbg.dtypes import Array, Mask
+from gpudbg.dtypes import Array, DType, Mask
 
 Index = tuple[slice, slice] | tuple[Array, Array]
 """Some cells of a matrix: a piece, or rows and columns."""
@@ -56,6 +56,11 @@ def numbers(values: Array) -> Array:
     if values.dtype.char in "fdFD":
         return values
     return values.astype(np.float32 if values.dtype.itemsize <= 2 else np.float64)
+
+
+def cast(values: Array, dtype: DType) -> Array:
+    """Not every narrow type converts to every other directly."""
+    return values if values.dtype == dtype else numbers(values).astype(dtype)
 
 
 def low_rank(matrix: Array) -> int | None:

@@ -182,7 +182,8 @@ def _passed(pair: Pair, bound: Bound, noise: Noise | None, arithmetic: Precision
     if noise is None or not noise.leans:
         return result
     unit = max(arithmetic.unit, stored.unit)
-    if abs(noise.bias) > 2.5 * unit + bound.stol - 6 * arithmetic.unit:
+    # More than truncating both factors and the result takes off, and as even as only a factor leaves it.
+    if abs(noise.bias) > 2.5 * unit + FLOAT32.error(None) and noise.scatter <= unit and not noise.is_constant:
         tight = Bound(bound.atol, abs(noise.bias) / 2)
         return Comparison(tight, pair.outside(tight))
     if abs(rounding.lean(noise, stored)) < rounding.DROPPED_STEP_BIAS:
@@ -198,6 +199,8 @@ def _passed(pair: Pair, bound: Bound, noise: Noise | None, arithmetic: Precision
 def _advice(noise: Noise, cause: Cause) -> str:
     name = cause.precision.name
     what = f"{name} sums of some {cause.terms:,} terms" if cause.terms else name
-    key = f"terms = {cause.terms}" if cause.precision == FLOAT32 and cause.terms else f'precision = "{name}"'
+    key = f'precision = "{name}"'
+    if cause.precision == FLOAT32 and cause.terms:
+        what, key = "float32 sums that are long, or in an unlucky order", f"terms = {cause.terms}"
     size = f"the errors, about {noise.level:.1g} of each value, are the size of the rounding of {what}"
     return f"{size}: if that is meant, set {key}"

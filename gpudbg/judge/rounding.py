@@ -58,6 +58,11 @@ class Noise:
         return overall >= least or (self.leans and abs(self.bias) >= DROPPED_STEP_BIAS)
 
     @property
+    def is_constant(self) -> bool:
+        """Cells with equal terms round alike, so that their errors look like a factor."""
+        return bool(np.ptp(self.expected) == 0)
+
+    @property
     def one_signed(self) -> bool:
         return bool(abs(np.sign(self.expected).mean()) > 0.9)
 
@@ -91,13 +96,13 @@ def measure(actual: Array, expected: Array, judged: Mask | None, scale: Scale) -
 
 def cause(noise: Noise, declared: Precision, terms: int | None, rank: Callable[[], int]) -> Cause | None:
     """The finest arithmetic, no finer than the declared one, that gives such errors. `rank` is `error_rank`."""
-    if noise.level <= 0.55 * declared.unit:
+    if noise.level <= 0.55 * declared.unit or (noise.level > 4 * declared.unit and _is_offset(noise)):
         return None
     if declared.bits >= FLOAT32.bits:
         if declared.bits > FLOAT32.bits and _products_fit(noise, FLOAT32, most=FLOAT32.error(terms)):
             return Cause(FLOAT32)
         if _long_float32_sums_fit(noise, terms):
-            return Cause(FLOAT32, max(LONGEST_SUM, 4 * (terms or 0)))
+            return Cause(FLOAT32, 8 * terms if terms else 2 * LONGEST_SUM)
     on_float16, on_bfloat16 = (on_grid(noise.actual, half).all() for half in (FLOAT16, BFLOAT16))
     for precision in (FLOAT16 if on_float16 and not on_bfloat16 else TF32, BFLOAT16):
         if precision.bits < declared.bits and _products_fit(noise, precision, most=2 * precision.unit):
@@ -133,6 +138,14 @@ def on_grid(values: Array, precision: Precision) -> Mask:
     return fits
 
 
+def _is_offset(noise: Noise) -> bool:
+    """Rounding does not add the same amount to different values."""
+    errors = noise.actual - noise.expected
+    middle = _median(errors)
+    as_a_factor = noise.scatter / abs(noise.bias) if noise.bias else math.inf
+    return not noise.is_constant and _median(np.abs(errors - middle)) < abs(middle) * min(as_a_factor, 1) / 4
+
+
 def _products_fit(noise: Noise, precision: Precision, most: float) -> bool:
     if noise.level > most * (3 if noise.is_few else 1) or _small_and_whole(noise, 2 ** max(precision.bits, 10)):
         return False
@@ -146,9 +159,11 @@ def _products_fit(noise: Noise, precision: Precision, most: float) -> bool:
 
 
 def _long_float32_sums_fit(noise: Noise, terms: int | None) -> bool:
-    if noise.level > FLOAT32.error(max(LONGEST_SUM, terms or 0)) * 2 or _small_and_whole(noise, 2**23):
+    # In the worst order, every addition rounds the same way.
+    worst = FLOAT32.error(terms or LONGEST_SUM) + FLOAT32.unit * (terms or LONGEST_SUM) / 4
+    if noise.level > worst or _small_and_whole(noise, 2**23):
         return False
-    if noise.is_few or np.ptp(noise.expected) == 0:
+    if noise.is_few or noise.is_constant:
         return True
     return noise.level < TF32.unit / 8 and noise.scatter > max(abs(noise.bias) / 100, 4 * FLOAT32.unit)
 
@@ -169,7 +184,8 @@ def _sums_fit(noise: Noise, precision: Precision, terms: int | None) -> bool:
         return True
     # A growing sum loses more and more of each term. A plain factor would leave only one rounding's scatter.
     drifts = noise.one_signed and -0.99 < noise.bias < 0.5 and abs(noise.bias) <= length * unit / 4
-    return (drifts and noise.scatter > 0.7 * unit) or _stalled(noise, precision, length)
+    uneven = noise.scatter > 0.7 * unit or (noise.is_constant and abs(noise.bias) < 0.25)
+    return (drifts and uneven) or _stalled(noise, precision, length)
 
 
 def _stalled(noise: Noise, precision: Precision, length: int) -> bool:
@@ -180,10 +196,10 @@ def _stalled(noise: Noise, precision: Precision, length: int) -> bool:
     return bool(noise.one_signed and (stuck & short).mean() > 0.5)
 
 
-def _small_and_whole(noise: Noise, largest: int) -> bool:
+def _small_and_whole(noise: Noise, limit: int) -> bool:
     """Small whole numbers add and multiply without any rounding."""
     whole = (noise.expected == np.rint(noise.expected)).all()
-    return bool(whole and np.abs(noise.expected).max() <= largest)
+    return bool(whole and np.median(np.abs(noise.expected)) <= limit * 0.75)
 
 
 def _median(values: Array) -> float:

@@ -95,10 +95,30 @@ def test_a_small_factor_is_not_rounding(style, dtype, factor):
     assert (result.verdict, result.patterns[0].kind) == ("corrupt", "scaled")
 
 
+@pytest.mark.parametrize("style", ["normal", "uniform"])
+@pytest.mark.parametrize("rows", [2, 64])
+def test_a_small_constant_is_not_rounding(style, rows):
+    a, b = operands(np.random.default_rng(0), style, rows, 1, 96)
+    assert verdict((a @ b + 0.003).astype(np.float32), a @ b, terms=96).verdict == "corrupt"
+
+
+def test_sorted_terms_are_still_rounding():
+    a, b = operands(np.random.default_rng(0), "normal", 8, 8, 16384)
+    terms = np.sort((a[:, None] * b.T).astype(np.float32))
+    assert verdict(terms.cumsum(axis=-1)[..., -1], a @ b, terms=16384).verdict != "corrupt"
+
+
 def test_small_whole_numbers_have_no_rounding():
     random = np.random.default_rng(0)
-    expected = random.integers(500, 900, (32, 32)).astype(np.float16)
+    expected = random.integers(300, 900, (32, 32)).astype(np.float16)
     assert verdict(expected + random.integers(-9, 9, (32, 32)).astype(np.float16), expected).verdict == "corrupt"
+
+
+@pytest.mark.parametrize("sums", ["f32", "f16", "bf16"])
+@pytest.mark.parametrize("terms", [32, 128, 1024, 16384])
+def test_equal_terms_round_the_same_way(sums, terms):
+    a, b = np.full((8, terms), 0.3), np.full((terms, 8), 0.7)
+    assert verdict(product(a, b, "f32", sums, 1, "forwards"), a @ b).verdict != "corrupt"
 
 
 def test_a_sum_of_ones_that_stalls_is_rounding():

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
 from gpudbg import dtypes
 from gpudbg.dtypes import Array, DType, Mask
-from gpudbg.judge.cells import PIECE, as_matrix, numbers
+from gpudbg.judge.cells import PIECE, as_matrix, cast, numbers
 from gpudbg.judge.patterns.case import Case, Cells
 from gpudbg.judge.patterns.frames import Frame
 from gpudbg.judge.tolerance import EXACT, Bound, precision_of
@@ -27,7 +28,7 @@ _NARROW_INTEGERS = [dtypes.parse(name) for name in ("i8", "u8", "i16", "u16", "i
 
 
 def wrong_dtype(case: Case) -> Iterator[Pattern]:
-    if case.count < 4 or "c" in (case.actual.dtype.kind, case.expected.dtype.kind):
+    if case.count < 4 or case.is_complex:
         return
     if message := _read_as_declared(case) or _read_on_the_way(case) or _narrowed(case):
         yield Pattern("wrong-dtype", message)
@@ -44,7 +45,7 @@ def _read_as_declared(case: Case) -> str | None:
             return f"these are {written.name} bits read as {own.name}"
     swapped = np.dtype(f"u{own.itemsize}").newbyteorder()
     if own.itemsize > 1 and case.holds(
-        lambda cells: dtypes.bits(cells.of(case.expected).astype(own)).astype(swapped).view(own), EXACT
+        lambda cells: dtypes.bits(cast(cells.of(case.expected), own)).astype(swapped).view(own), EXACT
     ):
         return "the bytes of each value are in the opposite order"
     return None
@@ -52,23 +53,18 @@ def _read_as_declared(case: Case) -> str | None:
 
 def _is_right(case: Case, values: Array) -> bool:
     """Whether the values are the expected ones, as far as both go."""
-    size, limit, width = min(values.size, case.expected.size), case.evidence.limit, case.expected.shape[1]
-    precision = precision_of(values.dtype)
-    judged = case.evidence.judged
-    starts = [0, *range(min(64, size), size, PIECE)]
-    telling = 0
-    for start, stop in zip(starts, [*starts[1:], size], strict=True):
-        rows, skip = slice(start // width, -(-stop // width)), start % width
-        got, wanted = numbers(values[start:stop]), numbers(case.expected[rows].reshape(-1)[skip : skip + stop - start])
-        allowed = limit.typical_atol + limit.rtol * abs(wanted)
-        allowed += 2 * precision.unit * abs(wanted) + precision.smallest if precision else 0
-        fits = (abs(got - wanted) <= allowed) | (got == wanted)
-        counted = True if judged is None else case.matrix(judged)[rows].reshape(-1)[skip : skip + stop - start]
-        if (counted & ~fits).any():
+    limit, precision = case.evidence.limit, precision_of(values.dtype)
+    atol, rtol = limit.typical_atol, limit.rtol
+    if precision is not None:
+        atol, rtol = atol + precision.smallest, rtol + 2 * precision.unit
+    judged = case.matrix(np.asarray(True if case.evidence.judged is None else case.evidence.judged))
+    size, telling = min(values.size, case.expected.size), 0
+    for start, stop in itertools.pairwise([0, *range(64, size, PIECE), size]):
+        got, wanted = numbers(values[start:stop]), numbers(case.expected.flat[start:stop])
+        allowed = atol + rtol * abs(wanted)
+        if (judged.flat[start:stop] & ~(abs(got - wanted) <= allowed) & (got != wanted)).any():
             return False
-        telling += np.count_nonzero(
-            counted & (abs(wanted) > 2 * allowed) & case.wrong[rows].reshape(-1)[skip : skip + stop - start]
-        )
+        telling += int(np.count_nonzero(case.wrong.flat[start:stop] & (abs(wanted) > 2 * allowed)))
     return telling >= 4
 
 
@@ -85,7 +81,7 @@ def _read_on_the_way(case: Case) -> str | None:
 
         def predict(cells: Cells, written: DType = written, read: DType = read) -> tuple[Array, Mask]:
             misread, known = _misread(frame.flat, frame.offset(*frame.place(cells)), written, read)
-            return misread.astype(case.actual.dtype), known
+            return cast(misread, case.actual.dtype), known
 
         known = (offsets >= 0) & (offsets * read.itemsize < values.size * written.itemsize)
         if np.count_nonzero(case.got[known]) >= 4 and case.holds(predict, limit):
@@ -98,9 +94,9 @@ def _misread(values: Array, offsets: Array, written: DType, read: DType) -> tupl
     if read.itemsize >= written.itemsize:
         ratio = read.itemsize // written.itemsize
         parts = values.take(offsets[..., None] * ratio + np.arange(ratio), mode="clip")
-        return parts.astype(written).view(read)[..., 0], (offsets >= 0) & ((offsets + 1) * ratio <= values.size)
+        return cast(parts, written).view(read)[..., 0], (offsets >= 0) & ((offsets + 1) * ratio <= values.size)
     whole, part = np.divmod(offsets, written.itemsize // read.itemsize)
-    parts = values.take(whole[..., None], mode="clip").astype(written).view(read)
+    parts = cast(values.take(whole[..., None], mode="clip"), written).view(read)
     return np.take_along_axis(parts, part[..., None], axis=-1)[..., 0], offsets >= 0
 
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from gpudbg import dtypes
 from gpudbg.dtypes import Array, Mask
-from gpudbg.judge import whereabouts
 from gpudbg.judge.cells import Index, as_matrix, numbers, pieces, sample, spread
 from gpudbg.judge.pair import agree
 from gpudbg.judge.patterns.evidence import Evidence
@@ -45,10 +44,11 @@ class Case:
         self.evidence = evidence
         self.shape = evidence.actual.shape
         self.actual, self.expected, self.wrong = map(self.matrix, (evidence.actual, evidence.expected, evidence.wrong))
+        self.is_complex = "c" in (self.actual.dtype.kind, self.expected.dtype.kind)
         self.count = int(np.count_nonzero(self.wrong))
         flat = sample(self.wrong, _SAMPLE)
         self.sample = self.cells(flat)
-        self.probe = self.cells(flat[np.linspace(0, flat.size - 1, min(flat.size, _PROBE)).astype(int)])
+        self.probe = self.cells(flat[spread(flat.size, _PROBE)])
         self.got = dtypes.widen(self.sample.of(self.actual))
         self.wanted = dtypes.widen(self.sample.of(self.expected))
 
@@ -65,9 +65,16 @@ class Case:
         judged = self.evidence.judged
         return self.cells(spread(self.actual.size, 128) if judged is None else sample(self.matrix(judged), 128))
 
-    @cached_property
-    def where(self) -> str:
-        return whereabouts.describe(self.wrong.reshape(self.shape), self.evidence.space, self.evidence.wave_size)
+    @property
+    def nouns(self) -> tuple[str, str]:
+        """What to call the matrix's rows and columns."""
+        if self.evidence.space == "thread":
+            return "thread", "value"
+        return "row", "column" if len(self.shape) > 1 else "element"
+
+    @property
+    def misplaced(self) -> str:
+        return "the right values in the wrong " + ("threads" if self.evidence.space == "thread" else "places")
 
     @property
     def subject(self) -> str:

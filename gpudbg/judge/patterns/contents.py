@@ -79,7 +79,7 @@ def non_finite(case: Case) -> Iterator[Pattern]:
 
 def _why_non_finite(case: Case, nans: int) -> str:
     wanted = case.wanted[~np.isfinite(case.got)]
-    if not np.isfinite(case.wanted.real.astype(case.actual.dtype).astype(float)[~np.isfinite(case.got)]).any():
+    if not np.isfinite(numbers(wanted.real.astype(case.actual.dtype))).any():
         return f": the expected values, such as {show(wanted[0])}, do not fit in {case.actual.dtype.name}"
     if not nans and not np.isposinf(case.got.real).any():
         return ", all negative: a mask may cover too much, or a maximum have seen no value"

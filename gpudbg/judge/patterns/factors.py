@@ -39,31 +39,28 @@ def added_to_old(case: Case) -> Iterator[Pattern]:
 
 
 def scaled_or_offset(case: Case) -> Iterator[Pattern]:
-    """Values that vary little fit both, so the closer fit comes first."""
     if case.count < _FEWEST_CELLS or not np.isfinite(case.got).any():
         return
     factor, offset = _slope(case.wanted, case.got), _slope(np.ones(case.got.size), case.got - case.wanted)
-    scaled = factor is not None and _fits(case, factor, 0)
     if np.unique(case.wanted).size < 3:
         # One value, in however many cells, fits any factor or offset. Only a plain ratio means something.
-        if (
-            scaled
-            and factor is not None
-            and min(abs(size - round(size)) for size in (abs(factor), 1 / abs(factor))) < 1e-6
-        ):
-            yield from _scaled(case, factor)
-        return
-    if offset is not None and _fits(case, 1, offset) and not (scaled and _closer(case, factor, offset)):
+        is_plain = factor and any(abs(size - np.rint(size)) < 1e-6 < size for size in (abs(factor), 1 / abs(factor)))
+        factor, offset = factor if is_plain else None, None
+    # Values that vary little fit both.
+    if factor and offset and _size(case.got - offset - case.wanted) < _size(case.got - factor * case.wanted):
+        factor = None
+    if factor and _fits(case, factor, 0):
+        yield from _scaled(case, factor)
+    elif offset and _fits(case, 1, offset):
         message = f"every wrong value is off by {show(offset)}: a sum that did not start from zero, or a stray constant"
         yield Pattern("added-to-old", message)
-    elif scaled and factor is not None:
-        yield from _scaled(case, factor)
     elif pattern := _scaled_by_line(case):
         yield pattern
 
 
-def _closer(case: Case, factor: complex | None, offset: complex) -> bool:
-    return bool(np.nansum(abs(case.got - factor * case.wanted)) <= np.nansum(abs(case.got - offset - case.wanted)))
+def _size(values: Array) -> np.float64:
+    """The mean size, with a NaN as nothing."""
+    return np.float64(np.nansum(abs(values)) / values.size)
 
 
 def _slope(inputs: Array, outputs: Array) -> complex | None:
@@ -84,12 +81,12 @@ def _fits(case: Case, factor: complex, offset: complex) -> bool:
 
 def _improves(case: Case, predicted: Array) -> bool:
     """Cells that are barely wrong lie within the bound of nearly any small correction, and tiny ones of any factor."""
-    left = np.nanmean(abs(case.got - predicted))
-    return bool(left < np.nanmean(abs(case.got - case.wanted)) / 3 and left <= np.nanmean(abs(case.got)) / 8)
+    left = _size(case.got - predicted)
+    return bool(left < _size(case.got - case.wanted) / 3 and left <= _size(case.got) / 8)
 
 
 def _scaled(case: Case, factor: complex) -> Iterator[Pattern]:
-    scatter = float(np.nanmean(abs(case.got - factor * case.wanted)) / np.nanmean(abs(case.wanted)))
+    scatter = float(_size(case.got - factor * case.wanted) / _size(case.wanted))
     doubt = 4 * scatter / np.sqrt(case.got.size) + abs(factor) * (case.unit / 4 + 1e-7)
     ratio = Fraction(factor.real).limit_denominator(64)
     if abs(factor - float(ratio)) > doubt or not ratio:
@@ -115,10 +112,9 @@ def _divisor_hint(factor: complex, doubt: float) -> str:
 
 def _scaled_by_line(case: Case) -> Pattern | None:
     """As when a softmax or a norm divides by the wrong sum."""
-    if len(case.shape) < 2 or "c" in (case.actual.dtype.kind, case.expected.dtype.kind) or not case.unit:
+    if len(case.shape) < 2 or case.is_complex or not case.unit:
         return None
-    nouns = ("thread", "value") if case.evidence.space == "thread" else ("row", "column")
-    for axis, noun in enumerate(nouns):
+    for axis, noun in enumerate(case.nouns):
         if not _first_line_is_scaled(case, axis):
             continue
         sums = np.zeros((2, case.actual.shape[axis]))

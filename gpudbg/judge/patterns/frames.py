@@ -13,6 +13,8 @@ from gpudbg.dtypes import Array, Mask
 from gpudbg.judge.cells import as_matrix
 from gpudbg.judge.patterns.case import Case, Cells
 
+_MOST_VIABLE = 128
+
 Move = Callable[..., Array]
 """From a rule's numbers, and then the row and column that a cell should hold: the offset that it holds, or -1."""
 
@@ -68,10 +70,7 @@ def frames(case: Case) -> Iterator[Frame]:
         yield Frame(source.name, as_matrix(source.values), source.values.shape, case.matrix(source.index))
     if (tile := logical(case)) is not None:
         yield tile
-    nouns = (
-        ("thread", "value") if evidence.space == "thread" else ("row", "column" if len(case.shape) > 1 else "element")
-    )
-    yield Frame("", case.expected, case.shape, None, *nouns)
+    yield Frame("", case.expected, case.shape, None, *case.nouns)
 
 
 def logical(case: Case) -> Frame | None:
@@ -98,12 +97,13 @@ def search(case: Case, frame: Frame, move: Move, rules: Array, tries: int = 0) -
     if not len(rules) or not case.beyond_luck(tries):
         return None
     rules = np.asarray(rules).reshape(len(rules), -1)
-    equal, known = _try(case, frame, move, rules, case.probe)
-    share = known.mean(axis=1)
-    viable = (equal == known).all(axis=1) & (share >= 0.1)
-    if not viable.any():
-        return None
-    rules, share = rules[viable], share[viable]
+    for cells, least_share in ((case.probe, 0.05), (case.sample, 0.2)):
+        equal, known = _try(case, frame, move, rules, cells)
+        share = known.mean(axis=1)
+        viable = np.flatnonzero((equal == known).all(axis=1) & (share >= least_share))[:_MOST_VIABLE]
+        if not viable.size:
+            return None
+        rules, share = rules[viable], share[viable]
     equal, known = _try(case, frame, move, rules, case.anywhere)
     throughout = (equal == known).all(axis=1)
     for best in np.argsort(-(equal.mean(axis=1) + share), kind="stable")[:4]:

@@ -104,7 +104,6 @@ def _other_swizzle(case: Case, frame: Frame, by_offset: Move) -> Pattern | None:
 def reordered(case: Case, frame: Frame) -> Pattern | None:
     """Permutations with a short description."""
     row, column, one = frame.row, frame.column, np.ones(1, int)
-    lead = "the right values in the wrong " + ("threads" if case.evidence.space == "thread" else "places")
     of = f" of {frame.name}" if frame.name else ""
     masks = np.array([*range(1, 64), 64, 96, 128, 256])
     for rules, move, words in (
@@ -115,5 +114,5 @@ def reordered(case: Case, frame: Frame) -> Pattern | None:
         (masks, lambda n, r, c: frame.offset(r ^ n, c), f"{row} i{of} holds {row} i ^ {{}}'s"),
     ):
         if rule := search(case, frame, move, rules):
-            return Pattern("permuted", f"{lead}: {words.replace('{}', str(rule[0]))}")
+            return Pattern("permuted", f"{case.misplaced}: {words.replace('{}', str(rule[0]))}")
     return None

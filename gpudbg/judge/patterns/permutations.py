@@ -9,17 +9,13 @@ import numpy as np
 
 from gpudbg import dtypes
 from gpudbg.dtypes import Array, Mask
-from gpudbg.judge.cells import as_matrix, numbers, pieces
+from gpudbg.judge.cells import as_matrix, cast, numbers, pieces
 from gpudbg.judge.patterns.case import Case
 from gpudbg.judge.patterns.evidence import Sibling, Source
 from gpudbg.judge.patterns.frames import Frame, logical
 from gpudbg.verdict import Pattern
 
 _LARGEST_LOOKUP = 1 << 20
-
-
-def _lead(case: Case) -> str:
-    return "the right values in the wrong " + ("threads" if case.evidence.space == "thread" else "places")
 
 
 def borrowed_layout(case: Case) -> Iterator[Pattern]:
@@ -32,7 +28,7 @@ def borrowed_layout(case: Case) -> Iterator[Pattern]:
             if said(case.sample)[1].mean() > 0.5 and case.holds(said):
                 own = evidence.copy_of or (evidence.source.name if evidence.source else "the tile")
                 other = sibling.copy_of or (sibling.source.name if sibling.source else "its tile")
-                yield Pattern("permuted", f"{_lead(case)}: {own}, spread as {sibling.name}'s layout spreads {other}")
+                yield Pattern("permuted", f"{case.misplaced}: {own}, spread as {sibling.name}'s layout spreads {other}")
                 return
 
 
@@ -69,13 +65,13 @@ def _in_source(case: Case, source: Source) -> tuple[Array, Array, int, int]:
 
 
 def permuted(case: Case) -> Iterator[Pattern]:
-    if case.count < 2 or case.actual.dtype.kind == "c" or case.expected.dtype.kind == "c":
+    if case.count < 2 or case.is_complex:
         return
     if _same_values(case):
-        yield Pattern("permuted", _lead(case) + _whole_lines(case))
+        yield Pattern("permuted", case.misplaced + _whole_lines(case))
     elif case.actual.size <= _LARGEST_LOOKUP and _all_from_other_cells(case):
         yield Pattern(
-            "permuted", f"{_lead(case)}: each belongs in another cell, and some come twice while others are lost"
+            "permuted", f"{case.misplaced}: each belongs in another cell, and some come twice while others are lost"
         )
 
 
@@ -108,16 +104,15 @@ def _in_order(case: Case, values: Array, chosen: Mask) -> Array:
 
 
 def _stored(case: Case, values: Array) -> Array:
-    return numbers(values.astype(case.actual.dtype, copy=False) if dtypes.is_float(case.actual.dtype) else values)
+    return numbers(cast(values, case.actual.dtype) if dtypes.is_float(case.actual.dtype) else values)
 
 
 def _whole_lines(case: Case) -> str:
     """Says so, with an example, when the first wrong row or column is another one's."""
     if min(case.actual.shape) < 4:
         return ""
-    nouns = ("thread", "value") if case.evidence.space == "thread" else ("row", "column")
-    first = (int(case.probe.rows[0]), int(case.probe.columns[0]))
-    for axis, noun in enumerate(nouns):
+    first = divmod(int(case.wrong.argmax()), case.wrong.shape[1])
+    for axis, noun in enumerate(case.nouns):
         across = np.arange(min(case.actual.shape[1 - axis], 64))
         line = np.full_like(across, first[axis])
         rows, columns = (line, across) if axis == 0 else (across, line)

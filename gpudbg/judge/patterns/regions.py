@@ -7,7 +7,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpudbg.dtypes import Mask
-from gpudbg.judge.cells import numbers
 from gpudbg.judge.patterns.case import Case
 from gpudbg.judge.whereabouts import listing, plural
 from gpudbg.verdict import Pattern
@@ -33,9 +32,8 @@ def _right_by_luck(case: Case, start: int, stop: int) -> bool:
     """Whether the right cells from `start` to `stop` may as well belong to the wrong ones that follow."""
     if stop - start > 8 or stop < start:
         return False
-    values = numbers(case.cells(np.arange(start, stop)).of(case.actual))
     if case.constant is not None:
-        return bool(case.matches(case.cells(np.arange(start, stop)), case.constant.repeat(values.size)).all())
+        return bool(case.matches(case.cells(np.arange(start, stop)), case.constant.repeat(stop - start)).all())
     return bool((1 - case.count / (case.wrong.size - start)) ** (stop - start) > 0.001)
 
 

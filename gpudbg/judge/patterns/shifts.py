@@ -110,10 +110,8 @@ def wrong_stride(case: Case, frame: Frame) -> Pattern | None:
         pitches = pitches[(pitches != width) & (pitches <= 8 * max(frame.values.shape))]
         what = "row pitch" if frame.row == "row" else "stride between threads"
         # A tile's own address may be right, with only the steps from its first row wrong.
-        for top in {
-            0,
-            0 if frame.home is None else int(frame.home[frame.home >= 0].min(initial=frame.flat.size)) // width,
-        }:
+        homes = np.zeros(1, int) if frame.home is None else frame.home[frame.home >= 0]
+        for top in {0, int(homes.min(initial=frame.flat.size)) // width}:
             rules = np.stack([pitches, np.full_like(pitches, top)], 1)
             if rule := search(case, frame, lambda pitch, top, r, c: top * width + (r - top) * pitch + c, rules):
                 return Pattern("wrong-stride", f"{of}read with a {what} of {rule[0]}, not {width}")

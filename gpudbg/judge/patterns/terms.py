@@ -19,7 +19,7 @@ _SIDE = 160
 
 
 def from_operands(case: Case) -> Iterator[Pattern]:
-    if case.evidence.operands is None or case.count < 4 or not np.isfinite(case.got - case.wanted).all():
+    if case.evidence.operands is None or case.count < 4 or case.is_complex or not np.isfinite(case.got).all():
         return
     product = _Product(case, *map(dtypes.widen, case.evidence.operands))
     if not product.fits:
@@ -108,7 +108,7 @@ def _describe(counts: Array) -> str:
 def from_errors(case: Case) -> Iterator[Pattern]:
     """With no operands. Lost terms are part of the expected sum and not of the actual one; in a matrix product,
     n lost terms also leave an error of rank n."""
-    if case.count < 256 or "c" in (case.actual.dtype.kind, case.expected.dtype.kind):
+    if case.count < 256 or case.is_complex:
         return
     lines = [np.flatnonzero(case.wrong.any(axis=axis)) for axis in (1, 0)]
     if case.count < 0.3 * lines[0].size * lines[1].size:
@@ -146,5 +146,5 @@ def _looks_dropped(got: Array, wanted: Array) -> bool:
     return (
         abs(correlation(error, got)) < 4 * luck
         and correlation(error, wanted) < -8 * luck
-        and correlation(got, wanted) > 0.2
+        and correlation(got, wanted) > 0.69
     )

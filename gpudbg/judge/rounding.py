@@ -40,6 +40,8 @@ class Noise:
     """The mean error. Negative is towards zero."""
     scatter: float
     """The median distance of an error from the median error, relative to the actual value."""
+    is_offset: bool
+    """The same amount was added to different values, which rounding never does."""
 
     @property
     def is_few(self) -> bool:
@@ -84,6 +86,7 @@ def measure(actual: Array, expected: Array, judged: Mask | None, scale: Scale) -
     keep = large if large.any() else usable
     if not keep.any():
         return None
+    unevenness = _unevenness((got - wanted)[usable].real) if np.ptp(wanted[usable].real) else math.inf
     got, wanted = got[keep], wanted[keep]
     errors = got / wanted - 1
     sizes, errors = np.sort(np.abs(errors)), errors.real
@@ -91,12 +94,13 @@ def measure(actual: Array, expected: Array, judged: Mask | None, scale: Scale) -
     distance = _median(np.abs(errors - middle))
     bias = float(np.clip(errors, middle - 5 * distance, middle + 5 * distance).mean())
     quartile, level = float(sizes[sizes.size // 4]), float(sizes[sizes.size // 2])
-    return Noise(got.real, wanted.real, quartile, level, bias, distance / max(abs(1 + middle), 1e-30))
+    is_offset = 4 * unevenness < (min(_unevenness(errors), 1) if errors.size > 1 else 1)
+    return Noise(got.real, wanted.real, quartile, level, bias, distance / max(abs(1 + middle), 1e-30), is_offset)
 
 
 def cause(noise: Noise, declared: Precision, terms: int | None, rank: Callable[[], int]) -> Cause | None:
     """The finest arithmetic, no finer than the declared one, that gives such errors. `rank` is `error_rank`."""
-    if noise.level <= 0.55 * declared.unit or (noise.level > 4 * declared.unit and _is_offset(noise)):
+    if noise.level <= 0.55 * declared.unit or (noise.level > 4 * declared.unit and noise.is_offset):
         return None
     if declared.bits >= FLOAT32.bits:
         if declared.bits > FLOAT32.bits and _products_fit(noise, FLOAT32, most=FLOAT32.error(terms)):
@@ -136,14 +140,6 @@ def on_grid(values: Array, precision: Precision) -> Mask:
     steps = np.ldexp(np.frexp(values)[0], precision.bits)
     fits: Mask = ((steps == np.rint(steps)) & (abs(values) <= precision.largest)) | ~np.isfinite(values)
     return fits
-
-
-def _is_offset(noise: Noise) -> bool:
-    """Rounding does not add the same amount to different values."""
-    errors = noise.actual - noise.expected
-    middle = _median(errors)
-    as_a_factor = noise.scatter / abs(noise.bias) if noise.bias else math.inf
-    return not noise.is_constant and _median(np.abs(errors - middle)) < abs(middle) * min(as_a_factor, 1) / 4
 
 
 def _products_fit(noise: Noise, precision: Precision, most: float) -> bool:
@@ -200,6 +196,11 @@ def _small_and_whole(noise: Noise, limit: int) -> bool:
     """Small whole numbers add and multiply without any rounding."""
     whole = (noise.expected == np.rint(noise.expected)).all()
     return bool(whole and np.median(np.abs(noise.expected)) <= limit * 0.75)
+
+
+def _unevenness(values: Array) -> float:
+    middle = _median(values)
+    return _median(np.abs(values - middle)) / abs(middle) if middle else math.inf
 
 
 def _median(values: Array) -> float:

@@ -27,13 +27,13 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
+from plain_printf import build_printing, parse_printed
 from plain_script import Outcome, Stop, run_script
 
 from gpudbg.backends import registry
 from gpudbg.backends.base import Backend, Build
 from gpudbg.capture.model import Run
 from gpudbg.collect.plan import Plan
-from gpudbg.dtypes import Array
 from gpudbg.geometry import Dim3, show
 from gpudbg.investigate.api import prebuild
 from gpudbg.investigate.options import Options
@@ -43,31 +43,12 @@ from gpudbg.progress import Progress
 from gpudbg.recipe.load import load_recipe
 from gpudbg.recipe.schema import Recipe
 from gpudbg.source import anchors
-from gpudbg.source.insert import insert
 from gpudbg.source.tree import SourceTree
 
 EXAMPLE = Path(__file__).resolve().parent.parent / "examples" / "tile_gemm"
 PART_SECONDS = 110
-VALUES_A_STEP = 16384
 PRINTF_WIDTHS = (1, 8)
 """Values a line: as people write it, and tuned."""
-
-PRINT = """
-#include <cstdio>
-#include "tile.h"
-__device__ inline const half* first(const LdsTile& tile) { return tile.data; }
-template <class T, int N> __device__ const T* first(const ThreadBuffer<T, N>& buffer) { return buffer.data; }
-template <class T, class D> __device__ const T* first(const Tile<T, D>& tile) { return tile.thread_buf.data; }
-template <class Buffer> __device__ void print(int number, int step, const Buffer& buffer) {
-  const auto* all = first(buffer);
-  constexpr bool is_shared = sizeof(Buffer) == sizeof(LdsTile);
-  constexpr int count = sizeof(Buffer) / sizeof(*all) / (is_shared ? kThreads : 1);
-  const auto* v = is_shared ? all + threadIdx.x * count : all;
-#pragma unroll
-  for (int i = 0; i < count; i += WIDTH)
-    printf("%d %d %d FORMATS\\n", number, step, int(threadIdx.x) * count + i, VALUES);
-}
-"""
 
 
 @dataclass
@@ -97,27 +78,6 @@ def plant_bug(folder: Path, backend: Backend, size: tuple[int, ...]) -> Bench:
     store, skip = "store_tile(Bs, b_global);", f"if (blockIdx.x != {x} || blockIdx.y != {y} || step != {step})"
     source.write_text(source.read_text().replace("ATile b_tile;", "BTile b_tile;").replace(store, f"{skip} {store}"))
     return Bench(backend, folder / "tile_gemm.toml", size, (x, y, 0), step)
-
-
-def build_printing(bench: Bench, width: int) -> Path:
-    recipe, program = bench.recipe, bench.recipe.program
-    tree = SourceTree(program.sources, program.flags, program.cwd)
-    numbers = iter(range(100))
-    statements = []
-    for anchor in anchors.resolve(tree, recipe).values():
-        calls = " ".join(f"print({next(numbers)}, step, {buffer.read});" for buffer in anchor.stage.buffers)
-        statements.append(
-            (anchor, f"if (blockIdx.x == {bench.block[0]} && blockIdx.y == {bench.block[1]}) {{ {calls} }}")
-        )
-    preamble = PRINT.replace("WIDTH", str(width)).replace("FORMATS", " ".join(["%.9g"] * width))
-    preamble = preamble.replace("VALUES", ", ".join(f"double(float(v[i + {at}]))" for at in range(width)))
-    edits = insert(tree, statements, preamble)
-    if bench.backend.on_gpu:
-        # The usual buffer of 1 MiB holds 4,096 lines, and drops the rest.
-        lines = VALUES_A_STEP * bench.size[2] // 16 // width
-        room = f"check(cudaDeviceSetLimit(cudaLimitPrintfFifoSize, {lines * 288}ul)); float* C;"
-        edits = {file: text.replace("float* C;", room) for file, text in edits.items()}
-    return bench.backend.build(Build(program.sources, program.flags, program.cwd, False, edits))
 
 
 def build_plain(bench: Bench, *, debug: bool) -> Path:
@@ -233,7 +193,7 @@ def time_values(bench: Bench) -> None:
 
 def time_printf(bench: Bench) -> None:
     for width in PRINTF_WIDTHS:
-        command = [str(build_printing(bench, width)), *bench.recipe.program.args]
+        command = [str(build_printing(bench.backend, bench.recipe, bench.block, width)), *bench.recipe.program.args]
         with tempfile.NamedTemporaryFile() as output:
             running, _ = stopwatch(lambda: subprocess.run(command, stdout=output))  # noqa: B023
             parsing, buffers = stopwatch(lambda: parse_printed(output.name))
@@ -246,21 +206,6 @@ def time_printf(bench: Bench) -> None:
                 if not np.array_equal(np.array(tapped, np.float32), printed):
                     raise AssertionError(f"printf and the taps disagree on {name}")
             print("    and every value equals the taps'")
-
-
-def parse_printed(path: str) -> list[Array]:
-    """Each buffer as `(iterations, values)`. The program's own last line is a comment."""
-    with Path(path).open("rb+") as file, mmap.mmap(file.fileno(), 0) as text:
-        text[text.rfind(b"\n", 0, len(text) - 1) + 1] = ord("#")
-    table = np.loadtxt(path, np.float32)
-    number, step, start = table[:, :3].astype(np.int64).T
-    width = table.shape[1] - 3
-    buffers = []
-    for chosen in (number == each for each in range(number.max() + 1)):
-        values = np.full((step.max() + 1, start[chosen].max() + width), np.nan, np.float32)
-        values[step[chosen, None], start[chosen, None] + np.arange(width)] = table[chosen, 3:]
-        buffers.append(values)
-    return buffers
 
 
 def script(bench: Bench, block: Dim3, seconds: float) -> tuple[Outcome, int]:
@@ -323,7 +268,7 @@ def build_all(large: Bench, small: Bench, parts: list[str]) -> None:
                 pool.submit(build_plain, bench, debug=True)
         pool.submit(build_plain, large, debug=False)
         for width in PRINTF_WIDTHS if "printf" in parts else ():
-            pool.submit(build_printing, large, width)
+            pool.submit(build_printing, large.backend, large.recipe, large.block, width)
 
 
 def attempt(part: Callable[[Bench], None], bench: Bench) -> bool:

@@ -12,8 +12,10 @@ from pathlib import Path
 
 from gpudbg.backends import tools
 from gpudbg.backends.base import Command
+from gpudbg.backends.turns import gpu_turn
 from gpudbg.errors import ToolError
 from gpudbg.mi import children
+from gpudbg.progress import Progress
 
 _ACCESS = re.compile(
     r"^=+ +(?P<lead>\w+: Race reported between|and) (?P<kind>\w+) access at (?P<where>.*?)"
@@ -52,7 +54,7 @@ def hazards(command: Command, kernel: str, launch: int, timeout: float) -> list[
     program = sanitizer()
     if program is None:
         raise ToolError("compute-sanitizer is not installed", hint="It comes with the CUDA toolkit.")
-    with tempfile.TemporaryDirectory(prefix="gpudbg-") as folder:
+    with tempfile.TemporaryDirectory(prefix="gpudbg-") as folder, gpu_turn(Progress()):
         words = [program, "--tool", "racecheck", "--strip-paths", "no", "--log-file", f"{folder}/%p.log"]
         # The filters see mangled names: the first is for `extern "C"`.
         words += ["--kernel-name", f"kne={kernel}", "--kernel-name", f"kns={len(kernel)}{kernel}"]

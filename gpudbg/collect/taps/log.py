@@ -55,7 +55,7 @@ class Log:
         """The finished ones, in the order of their tickets."""
         count = min(self._asked[0], self._capacity[0])
         records = np.frombuffer(self._read(layout.RECORDS_AT, count * layout.RECORD.itemsize), layout.RECORD)
-        return records[records["lanes"] != 0]
+        return records.compress(records["lanes"] != 0)
 
     def variable(self, expression: str, type_number: int, space: Space) -> Variable | None:
         """None when a fault cut the type's description short."""

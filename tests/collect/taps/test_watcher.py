@@ -7,7 +7,7 @@ import pytest
 
 from gpudbg import dtypes
 from gpudbg.backends import registry
-from gpudbg.backends.base import Build, Command, Settings
+from gpudbg.backends.base import Build, Command, Entry, Exit, Settings
 from gpudbg.capture.model import Launch, Run
 from gpudbg.collect import taps
 from gpudbg.collect.plan import Plan
@@ -42,10 +42,12 @@ class Bench:
         try:
             for _ in range(launch + 1):
                 entry = target.run_to_launch(kernel)
+                assert isinstance(entry, Entry), entry
             run = Run("stages", "taps", True, launch=Launch(kernel, launch, entry.grid, entry.block, 32, {"n": 4}))
             watcher.arm(target, run)
             stop = target.resume()
-            run.fault = stop if isinstance(stop, Fault) else None
+            assert isinstance(stop, Fault if kernel == "crash" else Exit), stop
+            run.fault = stop if kernel == "crash" else None
             watcher.finish(target, run)
         finally:
             target.close()
@@ -118,9 +120,8 @@ def test_types_shapes_and_spaces_come_from_the_program(bench):
 def test_a_null_pointer_is_missing_and_no_fault(bench):
     run, _ = bench.run("types", plan(stage("all", buffer("sometimes", shape="2", space="thread"))))
     reading = run.visits[0].buffers["sometimes"]
-    assert run.fault is None
-    assert reading.valid.tolist() == [[True, True], [False, False]] * 20
-    assert reading.values[::2].tolist() == columns(TID, TID + 1)[::2].tolist()
+    assert reading.valid.tolist() == [[True, True], [False, False]] * 20, reading
+    assert reading.values[::2].tolist() == columns(TID, TID + 1)[::2].tolist(), reading
     assert "null" in reading.reason
 
 
@@ -206,7 +207,6 @@ def test_a_kernel_in_another_unit_is_logged(bench):
 @everywhere
 def test_what_was_logged_before_a_fault_is_kept(bench):
     run, _ = bench.run("crash", plan(stage("step", "step")))
-    assert run.fault is not None
     # A GPU may run on a little after the bad store.
     assert [visit.buffers["step"].values[63, 0] for visit in run.visits[:3]] == [0, 1, 2]
 

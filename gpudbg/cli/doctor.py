@@ -2,31 +2,43 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from dataclasses import asdict
+from pathlib import Path
 
 import click
 
-from gpudbg import __version__
+from gpudbg import __version__, selftest
 from gpudbg.backends import registry
 from gpudbg.backends.base import Backend
-from gpudbg.cli.options import backend_option, debugger_option, json_option
-from gpudbg.errors import ToolError
-from gpudbg.files import cache_folder
+from gpudbg.cli.options import File, backend_option, debugger_option, json_option
+from gpudbg.cli.status import StatusLine
+from gpudbg.errors import InputError, ToolError
+from gpudbg.files import cache_folder, replacing
 
 _ESSENTIAL = ("build", "run")
+_COLOURS = {"ok": "green", "failed": "red"}
 
 
 @click.command()
 @backend_option
 @debugger_option
+@click.option("--self-test", is_flag=True, help="Run a small known kernel through every ability of the back end.")
+@click.option("--transcript", type=File, metavar="FILE", help="Where --self-test saves its exchange with the debugger.")
 @json_option
-def command(backend: str, debugger: tuple[str, ...] | None, as_json: bool) -> int:
+def command(
+    backend: str, debugger: tuple[str, ...] | None, self_test: bool, transcript: Path | None, as_json: bool
+) -> int:
     """Show what this machine can do, and the fix for what it cannot.
 
-    Exits with 4 when the back end that would be used lacks something.
+    Exits with 4 when the back end that would be used lacks something, or fails the self-test.
     """
     chosen = registry.choose(backend, debugger)
+    if self_test:
+        return _test(chosen, debugger, transcript, as_json)
+    if transcript:
+        raise InputError("--transcript is for --self-test", hint="Add --self-test, or leave it out.")
     names = registry.NAMES if backend == "auto" else (backend,)
     backends = [chosen if name == chosen.name else registry.load(name) for name in names]
     if as_json:
@@ -60,3 +72,29 @@ def _describe(backend: Backend) -> None:
         fixes += [need.fix] * (not need.found)
     for fix in dict.fromkeys(fixes):
         click.echo(click.wrap_text(fix, 100, "  fix      ", "           "))
+
+
+def _test(backend: Backend, debugger: tuple[str, ...] | None, transcript: Path | None, as_json: bool) -> int:
+    registry.require(backend, *_ESSENTIAL)
+    if transcript is None:
+        transcript = cache_folder() / f"self-test-{backend.name}.mi"
+        with contextlib.suppress(OSError):
+            transcript.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(transcript) as file:
+        found = (f"# {need.name}: {need.found}\n" for need in backend.requirements())
+        file.write("".join([f"# gpudbg {__version__}, {backend.name} back end\n", *found]).encode(errors="replace"))
+    with StatusLine() as progress:
+        rows = selftest.self_test(backend.name, debugger, transcript, progress)
+    failed = sum(row.status == "failed" for row in rows)
+    if as_json:
+        result = {"version": __version__, "backend": backend.name, "passed": not failed, "transcript": str(transcript)}
+        click.echo(json.dumps({**result, "abilities": list(map(asdict, rows))}))
+    else:
+        click.echo(f"gpudbg {__version__}; self-test of the {backend.name} back end\n")
+        for row in rows:
+            state = click.style(f"{row.status:<9}", _COLOURS.get(row.status, "yellow"))
+            start = f"  {row.ability:<23}{state}{row.seconds:5.1f} s  "
+            click.echo((start + row.detail.replace("\n", "\n      ")).rstrip())
+        outcome = f"{failed} of {len(rows)} failed. For a bug report, the" if failed else "Nothing failed. The"
+        click.echo(f"\n{outcome} exchange with the debugger is in {transcript}")
+    return ToolError.exit_code if failed else 0

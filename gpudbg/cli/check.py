@@ -10,6 +10,7 @@ import msgspec
 from gpudbg.capture.file import is_capture
 from gpudbg.cli import failures
 from gpudbg.cli.options import File, json_option, run_options
+from gpudbg.cli.preview import describe
 from gpudbg.cli.status import StatusLine
 from gpudbg.errors import GpudbgError, InputError
 from gpudbg.files import require_writable
@@ -20,7 +21,6 @@ from gpudbg.investigate.search import Investigation
 from gpudbg.progress import Progress
 from gpudbg.recipe.load import load_recipe
 from gpudbg.recipe.schema import Param
-from gpudbg.report.preview import describe
 from gpudbg.report.text import print_verdict
 
 _GIT_BISECT_SKIP = 125

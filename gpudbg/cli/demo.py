@@ -17,7 +17,7 @@ from gpudbg.investigate.options import Options
 from gpudbg.report.text import print_verdict
 
 _PACKAGE = Path(__file__).resolve().parent.parent
-_RECORDED = "h100.gpudbg"
+_RECORDED = "recorded.gpudbg"
 
 
 def example_folder() -> Path:
@@ -42,7 +42,7 @@ def command(backend: str, as_json: bool) -> int:
         if absent:
             fixes = " ".join(dict.fromkeys(need.fix for need in absent))
             progress.remark(f"It cannot run here without {' and '.join(need.name for need in absent)}. {fixes}")
-            progress.remark("Meanwhile, this judges a capture that was recorded on an H100.")
+            progress.remark("Meanwhile, this judges a capture that was recorded on a GPU.")
             capture = examine(folder / _RECORDED, Options(), {}, progress, judge_by=folder / "tile_gemm.toml")
         else:
             if not chosen.on_gpu and backend == "auto":

@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from gpudbg import dtypes
 from gpudbg.backends.cuda import racecheck
 from gpudbg.backends.symbols import plain_name
@@ -18,6 +16,7 @@ from gpudbg.errors import ToolError
 from gpudbg.geometry import volume
 from gpudbg.investigate.runner import Runner
 from gpudbg.judge import provenance, reruns
+from gpudbg.judge.contents import is_wrong_where_unchanged
 from gpudbg.judge.sequence import exit_of
 
 _MOST_BLOCKS_FOR_SLOW_TOOLS = 256
@@ -76,7 +75,7 @@ def poison(runner: Runner, shown: Run, plan: Plan, watched: list[Run]) -> None:
     suspects = [run for run in watched if _may_hold_unset_shared(run)] if runner.backend.on_gpu else []
     if suspects and volume(shown.launch.grid) <= _MOST_BLOCKS_FOR_SLOW_TOOLS:
         plan = replace(_like(runner, suspects[-1]), poison_shared=True)
-    elif not any(_may_be_unwritten(shown.at_launch[name], reading) for name, reading in outputs.items()):
+    elif not any(is_wrong_where_unchanged(shown.at_launch[name], reading) for name, reading in outputs.items()):
         return
     poisoned = {name: _poisoned(reading.values) for name, reading in outputs.items()}
     runner.carry_out(replace(plan, purpose="poison", reverse=shown.reverse, overwrite={**plan.overwrite, **poisoned}))
@@ -90,15 +89,6 @@ def _like(runner: Runner, run: Run) -> Plan:
 
 def _is_output(before: Reading, after: Reading) -> bool:
     return after.finding is not None and after.finding.expected is not None and before.valid is None
-
-
-def _may_be_unwritten(before: Reading, after: Reading) -> bool:
-    """Whether most of the wrong cells hold what they held at launch."""
-    wrong = after.finding.wrong if after.finding else None
-    if wrong is None:
-        return False
-    kept = np.count_nonzero((dtypes.bits(before.values) == dtypes.bits(after.values)) & wrong)
-    return bool(2 * kept > np.count_nonzero(wrong))
 
 
 def _may_hold_unset_shared(run: Run) -> bool:

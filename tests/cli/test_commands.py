@@ -1,0 +1,98 @@
+"""check, doctor and demo, as a user runs them."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests import machine
+
+ROWS = machine.FIXTURES / "kernels" / "rows.toml"
+EXAMPLE = machine.EXAMPLES / "tile_gemm" / "tile_gemm.toml"
+
+
+def gpudbg(*words, **env):
+    done = subprocess.run(
+        [sys.executable, "-m", "gpudbg", *words], capture_output=True, text=True, env={**os.environ, **env}, check=False
+    )
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def test_json_has_the_promised_fields():
+    done = gpudbg("check", EXAMPLE, "--backend", "cpu", "--json")
+    verdict = json.loads(done.stdout)
+    assert (done.returncode, verdict["verdict"], verdict["backend"], verdict["method"]) == (1, "corrupt", "cpu", "taps")
+    bad = {"stage": "tile", "buffer": "b_tile", "block": [0, 0, 0], "iteration": 0, "total": 2048}
+    assert verdict["first_bad"].items() >= bad.items()
+    assert {"file", "line", "wrong"} <= verdict["first_bad"].keys()
+    assert {"stage", "block", "iteration", "file", "line"} <= verdict["last_good"].keys()
+    assert verdict["patterns"][0]["kind"] == "permuted"
+
+
+def test_several_recipes_all_run_and_the_worst_decides():
+    done = gpudbg("check", ROWS, "absent.toml", EXAMPLE, "--backend", "cpu", "--json")
+    assert [json.loads(line)["verdict"] for line in done.stdout.splitlines()] == ["clean", "error", "corrupt"]
+    assert done.returncode == 2
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--block", "1,x"], "is not a block"),
+        (["--set", "ROW=3"], "Did you mean `ROWS`"),
+        (["--method", "tap"], "breakpoints"),
+        (["--timeout", "0"], "above 0"),
+        (["--capture", "/no/such/folder/run.gpudbg"], "there is no folder"),
+    ],
+)
+def test_a_bad_option_is_one_message_and_exit_code_2(words, message):
+    done = gpudbg("check", ROWS, "--backend", "cpu", "--json", *words)
+    assert (done.returncode, json.loads(done.stdout)["verdict"]) == (2, "error")
+    assert message in done.stderr
+
+
+def test_a_missing_debugger_says_what_to_install_before_any_build(tmp_path):
+    done = gpudbg("check", ROWS, "--backend", "cpu", PATH=str(tmp_path), GPUDBG_CACHE=str(tmp_path / "cache"))
+    assert (done.returncode, "gdb" in done.stderr, "install" in done.stderr.lower()) == (4, True, True)
+    assert not (tmp_path / "cache").exists()
+
+
+def test_a_dry_run_needs_no_gpu_and_builds_nothing(tmp_path):
+    recipe = machine.FIXTURES / "gemm" / "gemm.toml"
+    done = gpudbg("check", recipe, "--backend", "cuda", "--dry-run", GPUDBG_CACHE=str(tmp_path / "cache"))
+    assert done.returncode == 0
+    for words in ("gemm.cu:27", "__shared__ half As[BM][BK]", "(128, 64)", "4 visits", "s by breakpoints"):
+        assert words in done.stdout
+    assert not (tmp_path / "cache").exists()
+
+
+def test_sources_in_a_folder_with_spaces_and_accents_are_left_untouched(tmp_path):
+    folder = shutil.copytree(ROWS.parent, tmp_path / "my kérnels $(x) 'a'")
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    for method in ("taps", "breakpoints"):
+        assert gpudbg("check", folder / ROWS.name, "--backend", "cpu", "--method", method).returncode == 0
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_doctor_says_what_is_missing_and_the_fix(tmp_path):
+    assert json.loads(gpudbg("doctor", "--backend", "cpu", "--json").stdout)["backends"]["cpu"]["ready"]
+    done = gpudbg("doctor", "--backend", "cpu", PATH=str(tmp_path))
+    assert (done.returncode, "missing  gdb" in done.stdout, "fix" in done.stdout) == (4, True, True)
+
+
+def test_the_demo_finds_the_bug_and_says_what_to_try(backend):
+    done = gpudbg("demo", "--backend", backend)
+    assert (done.returncode, "b_tile" in done.stdout, "gpudbg tui" in done.stdout) == (0, True, True)
+
+
+def test_with_no_tools_the_demo_judges_a_gpus_capture_to_the_same_stage(tmp_path):
+    done = gpudbg("demo", "--backend", "cpu", "--json", PATH=str(tmp_path))
+    recorded = json.loads(done.stdout)
+    assert (done.returncode, recorded["backend"], "install" in done.stderr.lower()) == (0, "cuda", True)
+    here = json.loads(gpudbg("demo", "--backend", "cpu", "--json").stdout)
+    for key in ("stage", "buffer", "block", "iteration", "wrong"):
+        assert recorded["first_bad"][key] == here["first_bad"][key]

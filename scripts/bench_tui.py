@@ -110,14 +110,12 @@ def main(presses: int, starts: int) -> None:
             [[seconds_to_first_screen(words, folder) for words in commands] for _ in range(starts + 1)], axis=0
         )
         megabytes = paths[4096].stat().st_size / 1e6
-        print(
-            f"open 4096x4096 ({megabytes:.0f} MB): {opened:.2f} s, empty app {empty:.2f} s: {opened / empty:.2f}x (at most 3)"
-        )
+        print(f"open 4096x4096 ({megabytes:.0f} MB): {opened:.2f} s; an empty app: {empty:.2f} s")
+        print(f"opening, to the empty app: {opened / empty:.2f}x (at most 3)")
         small, large = (np.array(asyncio.run(key_seconds(path, presses))) * 1000 for path in paths.values())
     for name, times in (("64x64", small), ("4096x4096", large)):
-        print(
-            f"keys {name}: median {np.median(times):.0f} ms, 95% {np.percentile(times, 95):.0f} ms, worst {times.max():.0f} ms"
-        )
+        median, most, worst = np.percentile(times, (50, 95, 100))
+        print(f"keys {name}: median {median:.0f} ms, 95% {most:.0f} ms, worst {worst:.0f} ms")
     print(f"95th percentile, large to small: {np.percentile(large, 95) / np.percentile(small, 95):.2f}x (at most 2)")
     print(f"presses within twice the same press on the small one: {np.mean(large <= 2 * small):.0%} (at least 95%)")
 

@@ -49,16 +49,16 @@ def _page(atlas: Atlas) -> str:
     about = (verdict.device or verdict.backend, verdict.method, verdict.coverage.summary) if verdict else ()
     params = " ".join(f"{name}={value}" for name, value in capture.params.items())
     opening = atlas.opening()
-    first, *others = _sheets(atlas, opening) or [None]
+    sheets = _sheets(atlas, opening)
     body = [
         f'<h1><span class="outcome {_safe(outcome)}">{_safe(outcome)}</span> {_safe(capture.kernel)}</h1>',
         f"<small>{_safe(' · '.join(part for part in (*about, params) if part and part != 'none'))}</small>",
         _pipeline(atlas),
         _list(summary(verdict) if verdict else (), "verdict"),
-        _buffer(first, opened=True) if first else "",
+        *(_buffer(sheet, opened=True) for sheet in sheets[:1]),
         _source(atlas, opening),
-        *(["<h2>The other buffers</h2>"] if others else ()),
-        *(_buffer(sheet, opened=False) for sheet in others if sheet),
+        "<h2>The other buffers</h2>" if sheets[1:] else "",
+        *(_buffer(sheet, opened=False) for sheet in sheets[1:]),
         f"<footer>gpudbg {__version__}</footer>",
     ]
     style = resources.files("gpudbg.report").joinpath("page.css").read_text()
@@ -162,9 +162,9 @@ def _table(sheet: Sheet, name: str, cursor: Index) -> str:
     cells = sheet.cells(sheet.order.stored(sheet.pick(cursor, axes, rows, columns, (0, 0))))
     layer: Layer = getattr(cells, name)
     lines = [f"<tr><th>{''.join(f'<th>{column}' for column in columns)}"]
-    for down, row in enumerate(rows):
+    for down, row in enumerate(rows.tolist()):
         lines.append(f"<tr><th>{row * sheet.order.row_step}")
-        for across, column in enumerate(columns):
+        for across, column in enumerate(columns.tolist()):
             classes = "wrong " * int(cells.error.kinds[down, across] == Kind.WRONG) + "here" * int(
                 (row, column) == cursor[-2:]
             )

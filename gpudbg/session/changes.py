@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -61,12 +62,15 @@ def read_anew(session: Session, edit: Edit, spot: Spot | None) -> Iterator[Reply
             yield Cue.RERUN
         return
     goal = spot if spot and spot.stage not in ENDS else halt.spot
+    if goal.block is None:
+        goal = replace(halt.spot, stage=goal.stage, buffer=goal.buffer)
     try:
-        yield from session.driver.come_back_to(
-            goal if goal.block else replace(halt.spot, stage=goal.stage, buffer=goal.buffer)
-        )
+        yield from session.driver.come_back_to(goal)
     except GpudbgError:
+        # The old run had to end first: a GPU has room for one debugger.
         session.workbook = before
+        with contextlib.suppress(GpudbgError):
+            list(session.driver.come_back_to(halt.spot))
         raise
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import inspect
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
@@ -62,7 +63,7 @@ class Command:
 
     @property
     def needs_words(self) -> bool:
-        return bool(self.usage) and not self.usage.startswith("[")
+        return bool(re.sub(r"\[.*?\]", "", self.usage).strip())
 
 
 COMMANDS: dict[str, Command] = {}

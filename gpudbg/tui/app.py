@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import re
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -24,7 +25,7 @@ from gpudbg.session.registry import Cue, Reply
 from gpudbg.session.session import Listener, Session
 from gpudbg.tui import keys, themes
 from gpudbg.tui.help import Help
-from gpudbg.tui.scene import Ask, Pane, Scene
+from gpudbg.tui.scene import Pane, Scene
 from gpudbg.tui.widgets.blocks import Blocks
 from gpudbg.tui.widgets.body import Body
 from gpudbg.tui.widgets.cell import Cell
@@ -78,8 +79,8 @@ class GpudbgApp(App[Cue]):
     TITLE = "gpudbg"
     AUTO_FOCUS = "Maps"
     ALLOW_SELECT = False
-    HORIZONTAL_BREAKPOINTS: ClassVar[list[tuple[int, str]]] = [(0, "-narrow"), (100, "-medium"), (170, "-wide")]
-    VERTICAL_BREAKPOINTS: ClassVar[list[tuple[int, str]]] = [(0, "-short"), (34, "-tall")]
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (100, "-medium"), (170, "-wide")]  # noqa: RUF012
+    VERTICAL_BREAKPOINTS = [(0, "-short"), (34, "-tall")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [*keys.bindings(), Binding("escape", "back_out", show=False)]
 
     def __init__(self, session: Session, first_line: str | None = None) -> None:
@@ -182,7 +183,8 @@ class GpudbgApp(App[Cue]):
 
     def action_export(self) -> None:
         focus = self.session.browser.focus
-        self.action_prompt(f"export {printable(focus.spot.name) if focus else 'array'}.npy")
+        name = re.sub(r"[^\w.]+", "_", focus.spot.name) if focus else "array"
+        self.action_prompt(f"export {name}.npy")
 
     def action_zoom(self, steps: int) -> None:
         self.maps.zoom(steps)
@@ -215,8 +217,9 @@ class GpudbgApp(App[Cue]):
         self.prompt.display = False
         self.maps.screen.set_focus(self.maps)
 
-    def on_ask(self, ask: Ask) -> None:
-        (self.action_prompt if ask.edit else self.action_run_line)(ask.line)
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """The help screen and the palette have keys of their own."""
+        return not (self.screen.is_modal and action in keys.ACTIONS)
 
     def on__call(self, message: _Call) -> None:
         message.call()
@@ -227,7 +230,7 @@ class GpudbgApp(App[Cue]):
 
     def _start(self, line: str) -> None:
         self.session.start(line, _Relay(self, line))
-        self.busy, self.activity, self._rerun = line, "", False
+        self.busy, self.activity, self._rerun = line.strip(), "", False
         self._title_bar.activity, self._title_bar.since = "", time.monotonic()
         self.maps.report(None)
         self._ticker.resume()

@@ -79,10 +79,14 @@ KEYS = {
 }
 
 
+ACTIONS = {action.partition("(")[0] for keys in KEYS.values() for key in keys for action in key.actions.values()}
+
+
 def bindings() -> list[BindingType]:
+    """With priority, each key acts before the next is routed. So text typed fast after `:` goes to the prompt."""
     every = (key for keys in KEYS.values() for key in keys)
     return [
-        Binding(name, action, key.help, show=False, priority=name.startswith("ctrl+"))
+        Binding(name, action, key.help, show=False, priority=True)
         for key in every
         for name, action in key.actions.items()
     ]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
 
 from textual.content import Content
-from textual.message import Message
 from textual.widget import Widget
 
 from gpudbg.session.browser import Focus
@@ -37,13 +37,13 @@ class Scene:
     unsaved: bool = False
 
 
-class Ask(Message):
-    """Runs a command line, or with `edit` puts it in the prompt to be finished."""
+@runtime_checkable
+class Desk(Protocol):
+    """What the panes need of the app."""
 
-    def __init__(self, line: str, *, edit: bool = False) -> None:
-        super().__init__()
-        self.line = line
-        self.edit = edit
+    def action_run_line(self, line: str) -> None: ...
+
+    def action_prompt(self, start: str) -> None: ...
 
 
 class Pane(Widget):
@@ -54,6 +54,12 @@ class Pane(Widget):
         self.scene = scene
         if self.depends_on() != before:
             self.redraw()
+
+    def ask(self, line: str, *, edit: bool = False) -> None:
+        """Runs a command line, or with `edit` puts it in the prompt. A message would be overtaken by the next key."""
+        desk = self.app
+        assert isinstance(desk, Desk)
+        (desk.action_prompt if edit else desk.action_run_line)(line)
 
     def depends_on(self) -> object:
         """The part of the scene that this pane draws. Redrawing the rest at each key would be slow."""

@@ -55,6 +55,7 @@ class Atlas:
         self.verdict = capture.verdict
         self.launch: Launch | None = next((run.launch for run in capture.runs if run.launch), None)
         self._shelves: dict[str, dict[tuple[Dim3 | None, int | None], Shelf]] = {}
+        self._spots: dict[str, list[Spot]] = {}
         self._poisoned = [run for run in capture.runs if run.purpose == "poison"]
         for run in capture.runs:
             if run.purpose in ("output", "stages", "repeat"):
@@ -83,10 +84,12 @@ class Atlas:
 
     def spots(self, stage: str) -> list[Spot]:
         """The stage's visits, lowest block first."""
-        keys = sorted(
-            self._shelves.get(stage, {}), key=lambda key: (geometry.launch_order(key[0] or (0, 0, 0)), key[1])
-        )
-        return [Spot(stage, "", *key) for key in keys]
+        if stage not in self._spots:
+            spots = (Spot(stage, "", *key) for key in self._shelves.get(stage, ()))
+            self._spots[stage] = sorted(
+                spots, key=lambda at: (geometry.launch_order(at.block or (0, 0, 0)), at.iteration)
+            )
+        return self._spots[stage]
 
     def nearest(self, wanted: Spot) -> Spot:
         """The closest thing that was read at that stage. With no buffer named, the worst one there."""

@@ -7,7 +7,7 @@ from textual.content import Content
 
 from gpudbg import geometry
 from gpudbg.geometry import Dim3
-from gpudbg.tui.scene import MUTED, STATUS_STYLES, Ask, Pane, text
+from gpudbg.tui.scene import MUTED, STATUS_STYLES, Pane, text
 from gpudbg.verdict import worst
 from gpudbg.view.atlas import Atlas
 from gpudbg.view.palette import STATUS_MARKS
@@ -52,7 +52,8 @@ class Blocks(Pane):
         group = groups[min(max((x - margin) // pitch, 0), len(groups) - 1)]
         iteration = max(group, key=lambda iteration: atlas.passes.get((block, iteration)) == "wrong")
         name = ",".join(map(str, block))
-        self.post_message(Ask(f"goto {name} {iteration}") if block in atlas.blocks else Ask(f"block {name}", edit=True))
+        was_read = block in atlas.blocks
+        self.ask(f"goto {name} {iteration}" if was_read else f"block {name}", edit=not was_read)
 
     def _columns(self, atlas: Atlas) -> tuple[int, int, list[list[int]]]:
         """The labels' width, each column's, and its iterations. A column shows the worst of them."""

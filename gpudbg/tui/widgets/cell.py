@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from textual.content import Content
 
-from gpudbg.tui.scene import MUTED, Ask, Pane, labelled, text
+from gpudbg.tui.scene import MUTED, Pane, labelled, text
 from gpudbg.view import facts
 from gpudbg.view.sheet import Kind
 
@@ -47,4 +47,4 @@ class Cell(Pane):
         return Content("\n").join(lines)
 
     def on_click(self) -> None:
-        self.post_message(Ask("back"))
+        self.ask("back")

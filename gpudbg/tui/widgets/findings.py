@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from textual.content import Content
 
-from gpudbg.tui.scene import MUTED, Ask, Pane, labelled, text
+from gpudbg.tui.scene import MUTED, Pane, labelled, text
 from gpudbg.view.summary import summary
 
 _STYLES = {
@@ -35,4 +35,4 @@ class Findings(Pane):
         return Content("\n").join(lines)
 
     def on_click(self) -> None:
-        self.post_message(Ask("verdict"))
+        self.ask("verdict")

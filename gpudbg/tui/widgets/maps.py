@@ -14,7 +14,7 @@ from textual.strip import Strip
 
 from gpudbg.report.maps import Inks, Line, draw, legend
 from gpudbg.session.browser import Focus
-from gpudbg.tui.scene import STATUS_STYLES, Ask, Pane, text
+from gpudbg.tui.scene import STATUS_STYLES, Pane, text
 from gpudbg.view import facts
 from gpudbg.view.atlas import status_of
 from gpudbg.view.numbers import printable
@@ -32,16 +32,16 @@ _NOTHING_HERE = {
 
 class Maps(Pane, can_focus=True):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("up,k", "move(-1, 0)", show=False),
-        Binding("down,j", "move(1, 0)", show=False),
-        Binding("left,h", "move(0, -1)", show=False),
-        Binding("right,l", "move(0, 1)", show=False),
-        Binding("pageup,shift+up", "page(-1, 0)", show=False),
-        Binding("pagedown,shift+down", "page(1, 0)", show=False),
-        Binding("shift+left", "page(0, -1)", show=False),
-        Binding("shift+right", "page(0, 1)", show=False),
-        Binding("home", f"move(-{_FAR}, -{_FAR})", show=False),
-        Binding("end", f"move({_FAR}, {_FAR})", show=False),
+        Binding("up,k", "move(-1, 0)", priority=True),
+        Binding("down,j", "move(1, 0)", priority=True),
+        Binding("left,h", "move(0, -1)", priority=True),
+        Binding("right,l", "move(0, 1)", priority=True),
+        Binding("pageup,shift+up", "page(-1, 0)", priority=True),
+        Binding("pagedown,shift+down", "page(1, 0)", priority=True),
+        Binding("shift+left", "page(0, -1)", priority=True),
+        Binding("shift+right", "page(0, 1)", priority=True),
+        Binding("home", f"move(-{_FAR}, -{_FAR})", priority=True),
+        Binding("end", f"move({_FAR}, {_FAR})", priority=True),
     ]
 
     def __init__(self) -> None:
@@ -101,7 +101,7 @@ class Maps(Pane, can_focus=True):
 
     def on_click(self, event: events.Click) -> None:
         if event.y == 0:
-            self.post_message(Ask("next buffer"))
+            self.ask("next buffer")
         elif event.chain > 1:
             self.zoom(1)
         elif self.port and (cell := self.port.cell_at(*event.get_content_offset_capture(self))):
@@ -120,7 +120,7 @@ class Maps(Pane, can_focus=True):
             self.action_move(*((0, direction * _WHEEL_PATCHES) if event.shift else (direction * _WHEEL_PATCHES, 0)))
 
     def _point(self, cell: Index) -> None:
-        self.post_message(Ask(f"cell {','.join(map(str, cell))}"))
+        self.ask(f"cell {','.join(map(str, cell))}")
 
     def _draw(self, port: Viewport | None) -> None:
         inks = Inks(self.app.current_theme.dark, colour=not self.app.no_color)

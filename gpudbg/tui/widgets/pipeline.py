@@ -5,7 +5,7 @@ from __future__ import annotations
 from textual import events
 from textual.content import Content
 
-from gpudbg.tui.scene import MUTED, STATUS_STYLES, Ask, Pane, text
+from gpudbg.tui.scene import MUTED, STATUS_STYLES, Pane, text
 from gpudbg.tui.widgets.title import spinner
 from gpudbg.view.palette import STATUS_MARKS
 
@@ -22,7 +22,7 @@ class Pipeline(Pane):
         x = event.get_content_offset_capture(self).x
         for stage, piece in self._pieces():
             if 0 <= x < piece.cell_length and stage:
-                self.post_message(Ask(f"show {stage}"))
+                self.ask(f"show {stage}")
             x -= piece.cell_length
 
     def _pieces(self) -> list[tuple[str, Content]]:
@@ -46,7 +46,7 @@ class Pipeline(Pane):
     def _chip(self, name: str) -> Content:
         assert self.scene.focus
         status = self.scene.focus.atlas.stages[name]
-        running = self.scene.busy and status in ("unexamined", "unreached")
+        running = self.scene.busy == "run" or (self.scene.busy and status in ("unexamined", "unreached"))
         style = "$text-accent" if running else STATUS_STYLES[status]
         chosen = " reverse" if name == self.scene.focus.spot.stage else ""
         return text((f" {name} {spinner() if running else STATUS_MARKS[status]} ", style + chosen))

@@ -15,7 +15,7 @@ from textual.content import Content
 
 from gpudbg.capture.model import Place
 from gpudbg.session.halt import place_in_sight
-from gpudbg.tui.scene import MUTED, STATUS_STYLES, Ask, Pane, text
+from gpudbg.tui.scene import MUTED, STATUS_STYLES, Pane, text
 from gpudbg.view.listing import Listing, listing
 from gpudbg.view.palette import STATUS_MARKS
 
@@ -25,11 +25,11 @@ _WHEEL_LINES = 3
 
 class Source(Pane, can_focus=True):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("up,k", "move(-1)", show=False),
-        Binding("down,j", "move(1)", show=False),
-        Binding("pageup", "move(-10)", show=False),
-        Binding("pagedown", "move(10)", show=False),
-        Binding("enter", "add_stage", "Add a stage here"),
+        Binding("up,k", "move(-1)", priority=True),
+        Binding("down,j", "move(1)", priority=True),
+        Binding("pageup", "move(-10)", priority=True),
+        Binding("pagedown", "move(10)", priority=True),
+        Binding("enter", "add_stage", priority=True),
     ]
 
     listing: Listing | None = None
@@ -70,7 +70,7 @@ class Source(Pane, can_focus=True):
 
     def action_add_stage(self) -> None:
         if self.listing:
-            self.post_message(Ask(f"stage {PurePath(self.listing.file).name}:{self.line} as ", edit=True))
+            self.ask(f"stage {PurePath(self.listing.file).name}:{self.line} as ", edit=True)
 
     def on_click(self, event: events.Click) -> None:
         shown, y = self._numbers(self.listing) if self.listing else [], event.get_content_offset_capture(self).y

@@ -35,7 +35,7 @@ class Title(Pane):
             return text((" gpudbg ", "bold reverse"))
         atlas = self.scene.focus.atlas
         capture, verdict = atlas.capture, atlas.verdict
-        outcome = verdict.verdict if verdict else "gpudbg"
+        outcome: str = verdict.verdict if verdict else "gpudbg"
         if self.scene.halt and outcome == "inconclusive":
             outcome = "live"
         badge = f"bold auto on {_BADGES[outcome]}" if outcome in _BADGES else "bold reverse"

@@ -22,7 +22,8 @@ __device__ inline void barrier_expect(uint64_t* barrier, uint32_t bytes) {
 __device__ inline void barrier_wait(uint64_t* barrier, uint32_t parity) {
   uint32_t done;
   do {
-    asm volatile("{ .reg .pred ended; mbarrier.try_wait.parity.shared::cta.b64 ended, [%1], %2; selp.u32 %0, 1, 0, ended; }"
+    asm volatile("{ .reg .pred ended; mbarrier.try_wait.parity.shared::cta.b64 ended, [%1], %2; "
+                 "selp.u32 %0, 1, 0, ended; }"
                  : "=r"(done)
                  : "r"(shared_address(barrier)), "r"(parity)
                  : "memory");
@@ -30,7 +31,8 @@ __device__ inline void barrier_wait(uint64_t* barrier, uint32_t parity) {
 }
 
 __device__ inline void tma_load(half* tile, const CUtensorMap* map, int row, int col, uint64_t* barrier) {
-  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.tile.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];"
+  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.tile.mbarrier::complete_tx::bytes "
+               "[%0], [%1, {%2, %3}], [%4];"
                :
                : "r"(shared_address(tile)), "l"(map), "r"(col), "r"(row), "r"(shared_address(barrier))
                : "memory");

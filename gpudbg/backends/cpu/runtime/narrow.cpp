@@ -1,4 +1,4 @@
-// Conversions for half (10 fraction bits) and bfloat16 (7).
+// Rounds to half (10 fraction bits) or bfloat16 (7).
 #include <stdint.h>
 
 namespace gpudbg_cpu {
@@ -17,18 +17,6 @@ unsigned short narrow(double value, int fraction_bits) {
   // The leading 1 of `rounded` adds one to the exponent, as does a carry.
   const uint64_t magnitude = (uint64_t(exponent < 1 ? 0 : exponent - 1) << fraction_bits) + rounded;
   return sign | (magnitude < infinity ? magnitude : infinity);
-}
-
-float widen(unsigned short bits, int fraction_bits) {
-  uint32_t wide = uint32_t(bits) << 16;
-  if (fraction_bits == 10) {
-    const uint32_t magnitude = bits & 0x7FFF;
-    if (magnitude < 0x400) return (bits & 0x8000 ? -0x1p-24f : 0x1p-24f) * magnitude;
-    wide = (wide & 0x80000000) | ((magnitude << 13) + ((magnitude < 0x7C00 ? 127 - 15 : 255 - 31) << 23));
-  }
-  float value;
-  __builtin_memcpy(&value, &wide, sizeof value);
-  return value;
 }
 
 }  // namespace gpudbg_cpu

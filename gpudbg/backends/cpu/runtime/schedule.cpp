@@ -29,14 +29,10 @@ Thread threads[kMaxThreads];
 int thread_count;
 Context scheduler;
 int ayes;
-bool stuck;
+bool reverse, stuck;
 Work current_work;
 
-uint64_t in_order(uint64_t step, uint64_t count) {
-  static const char* const setting = getenv("GPUDBG_CPU_REVERSE");
-  const bool reverse = setting && *setting;
-  return reverse ? count - 1 - step : step;
-}
+uint64_t in_order(uint64_t step, uint64_t count) { return reverse ? count - 1 - step : step; }
 
 uint3 unflatten(uint64_t number, dim3 size) {
   return {unsigned(number % size.x), unsigned(number / size.x % size.y), unsigned(number / size.x / size.y)};
@@ -48,12 +44,26 @@ bool same(Place a, Place b) { return a.line == b.line && (a.file == b.file || !s
 
 __attribute__((noipa)) void jump(Context to) { __builtin_longjmp(to, 1); }
 
-__attribute__((noipa)) void switch_context(Context from, Context to) {
-  if (!__builtin_setjmp(from)) jump(to);
+void make_current(int number) {
+  state.thread = number;
+  threadIdx = threads[number].index;
+}
+
+// The next lane, if it is ready, takes over without going through the scheduler, which would choose it too.
+void** successor() {
+  const int next = state.thread + (reverse ? -1 : 1);
+  const bool is_in_warp = next < thread_count && unsigned(next ^ state.thread) < unsigned(warpSize);
+  if (!is_in_warp || threads[next].status != kReady || !threads[next].has_fiber) return scheduler;
+  make_current(next);
+  return threads[next].context;
+}
+
+__attribute__((noipa)) void end_turn(Thread& self) {
+  if (!__builtin_setjmp(self.context)) jump(successor());
 }
 
 void fiber_main() {
-  for (Thread& self = threads[state.thread];; switch_context(self.context, scheduler)) {
+  for (Thread& self = threads[state.thread];; end_turn(self)) {
     current_work.run(current_work.closure);
     self.status = kDone;
   }
@@ -80,8 +90,7 @@ __attribute__((noipa)) void start_fiber(int number) {
 }
 
 __attribute__((noipa)) void give_turn(int number) {
-  state.thread = number;
-  threadIdx = threads[number].index;
+  make_current(number);
   in_kernel = true;
   if (!__builtin_setjmp(scheduler)) threads[number].has_fiber ? jump(threads[number].context) : start_fiber(number);
   in_kernel = false;
@@ -117,7 +126,7 @@ Thread& wait(Status status, Place place) {
   Thread& self = threads[state.thread];
   self.status = status;
   self.place = place;
-  switch_context(self.context, scheduler);
+  end_turn(self);
   if (stuck) report_stuck(self);
   return self;
 }
@@ -223,6 +232,8 @@ void launch(const Shape& shape, const Work& work) {
   Turn turn;
   if (!accept_launch(shape)) return;
   announce(shape.name);
+  const char* const setting = getenv("GPUDBG_CPU_REVERSE");
+  reverse = setting && *setting;
   current_work = work;
   prepare_launch(shape.shared, work.closure, work.closure_size);
   state.optimised = work.optimised;

@@ -4,10 +4,22 @@
 //   _NAMED(before, after)   an intrinsic's name
 #include <type_traits>
 
+#ifndef GPUDBG_CPU_NARROW
+#define GPUDBG_CPU_NARROW
 namespace gpudbg_cpu {
+
 unsigned short narrow(double value, int fraction_bits);
-float widen(unsigned short bits, int fraction_bits);
+
+inline float widen(unsigned short bits, int fraction_bits) {
+  if (fraction_bits == 7) return __uint_as_float(unsigned(bits) << 16);
+  const unsigned sign = (bits & 0x8000u) << 16, magnitude = (bits & 0x7FFFu) << 13;
+  if (magnitude >= 0x7C00 << 13) return __uint_as_float(sign | magnitude | 0x7F800000);
+  // The product corrects the exponent's bias, for subnormals too.
+  return __uint_as_float(sign | magnitude) * 0x1p112f;
+}
+
 }  // namespace gpudbg_cpu
+#endif
 
 struct _RAW {
   unsigned short x;

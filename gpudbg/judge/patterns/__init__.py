@@ -17,7 +17,15 @@ from gpudbg.verdict import Pattern
 
 __all__ = ["Evidence", "Sibling", "Source", "diagnose"]
 
-_MOVES = (orders.transposed, shifts.repeated, orders.swizzled, shifts.shifted, orders.reordered, shifts.wrong_stride)
+_MOVES = (
+    orders.transposed,
+    shifts.repeated,
+    orders.swizzled,
+    shifts.shifted,
+    orders.reordered,
+    shifts.wrong_stride,
+    shifts.wrong_plane_pitch,
+)
 
 
 def diagnose(evidence: Evidence) -> list[Pattern]:

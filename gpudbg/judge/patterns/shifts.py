@@ -129,6 +129,17 @@ def wrong_stride(case: Case, frame: Frame) -> Pattern | None:
     return None
 
 
+def wrong_plane_pitch(case: Case, frame: Frame) -> Pattern | None:
+    if len(frame.shape) < 3:
+        return None
+    height, right = frame.shape[-2], frame.shape[-2] * frame.width
+    sides = {side + padding for side in frame.shape for padding in range(-2, 9) if side + padding > 0}
+    pitches = np.array(sorted({0, *sides, *(one * other for one in sides for other in sides)} - {right}))
+    rule = search(case, frame, lambda pitch, r, c: r // height * pitch + frame.offset(r % height, c), pitches)
+    of = f"{frame.name} was " if frame.name else ""
+    return Pattern("wrong-stride", f"{of}read with a plane pitch of {rule[0]}, not {right}") if rule else None
+
+
 def _likely_pitches(frame: Frame) -> list[int]:
     """Beyond those near the right one: the other side's length, bytes for elements, and round numbers."""
     sides = [

@@ -41,6 +41,11 @@ BATCH = normal(2, 6, 4, 8)
         (np.full(64, 32.0), np.full(64, 64.0), "scaled: the values are 1/2 times"),
         (np.roll(E.ravel(), 700), E.ravel(), "700 elements back"),
         (E.take(ROW * 120 + COLUMN), E, "wrong-stride: read with a row pitch of 120, not 128"),
+        (
+            BATCH.take(np.arange(12)[:, None] * 24 + np.arange(32)).reshape(BATCH.shape),
+            BATCH,
+            "plane pitch of 24, not 32",
+        ),
         (E.take(OFFSET * 2, mode="clip"), E, "wrong-stride: read with a stride of 2 elements"),
         (E[ROW * 0, COLUMN], E, "wrong-stride: every row holds row 0's values"),
         (E.take(OFFSET ^ (OFFSET >> 3 & 0o70)), E, "swizzled: the values are in the order of Sw<3,3,3>"),

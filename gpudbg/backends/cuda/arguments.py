@@ -30,7 +30,7 @@ class KernelEntry(NamedArguments):
         self._declared = declared
         said = target.console("info symbol $pc")
         place = re.match(r"(.*?)(?: \+ \d+)? in section \.text\.(\S+) of (.+)", said)
-        self._signature, self._symbol, self._image = place.groups() if place else ("", "", "")
+        self.signature, self._symbol, self._image = place.groups() if place else ("", "", "")
 
     @cached_property
     def module(self) -> Cubin | None:
@@ -80,7 +80,7 @@ class KernelEntry(NamedArguments):
         return Argument(name, type_name, False, None)
 
     def _types(self) -> list[str]:
-        signature = self._signature
+        signature = self.signature
         if "(" not in signature:  # extern "C": only the host's debug information has them.
             listed = self._target.console(f"info functions -n ^{signature}")
             declared = re.search(rf"\b{re.escape(signature)}\(.*\)(?=;)", listed)

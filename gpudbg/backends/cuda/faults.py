@@ -5,15 +5,14 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+from gpudbg.backends.cuda.calls import call
 from gpudbg.backends.cuda.warps import point
-from gpudbg.backends.gdb import GdbTarget, Halt, number_in
-from gpudbg.mi.records import console
+from gpudbg.backends.gdb import GdbTarget, Halt
 from gpudbg.verdict import Fault
 
 _API_ERROR = re.compile(r"(Runtime|Driver) API error detected: (\w+) returned (\w+)(?:\(.*?\))?:? ?(.*)", re.IGNORECASE)
 _ANSWERS = re.compile(r"NotReady|NOT_READY|AlreadyEnabled|ALREADY_ENABLED|CudartUnloading|DEINITIALIZED")
 """Error codes that are only the answer to a question."""
-_DRIVER_ERRORS = {700: "an illegal address", 710: "a failed assert", 716: "a misaligned address"}
 _DRIVER_WORK = re.compile(r"cu(?:Launch|Memcpy|Memset|MemAlloc|MemFree|TensorMap|FuncSetAttribute)")
 """Frameworks probe the driver with other calls as they start, and expect those to fail."""
 
@@ -41,17 +40,21 @@ def fault_at(target: GdbTarget, halt: Halt, hang: str) -> Fault | None:
 
 
 def late_fault(target: GdbTarget) -> Fault | None:
-    """At the kernel's exit. A warp can end before its bad store fails, and then no stop tells of it."""
-    ask = [console("set cuda api_failures hide"), "-data-evaluate-expression (int)cuCtxSynchronize()"]
-    code = number_in(target.debugger.send([*ask, console("set cuda api_failures stop")])[1])
-    while stop := target.debugger.next_stop(0):
-        if fault := fault_at(target, Halt(stop.fields, "event"), ""):
-            return fault
-    if not code:
+    """At the kernel's exit. A warp can end before its bad store fails, and then cuda-gdb reports no exception.
+
+    It knows of one all the same, and kills the program at the next resume, which a call into the driver is.
+    """
+    place = target.users_place()
+    code = call(target, "(int)cuCtxSynchronize()")
+    stops = list(iter(lambda: target.debugger.next_stop(0), None))
+    if not code and not any(stop.fields.get("reason") in ("exited-signalled", "signal-received") for stop in stops):
         return None
-    name = _DRIVER_ERRORS.get(code, "an error")
-    message = f"device exception: {name} (CUDA error {code}), reported only after the kernel launched here had ended"
-    return Fault("exception", message, *target.users_place())
+    return Fault(
+        "exception",
+        "device exception in the kernel that is launched here. Its thread had ended by then, so it was probably a "
+        "last store to a bad address. compute-sanitizer can name the line",
+        *place,
+    )
 
 
 def _failed_call(target: GdbTarget, meaning: str) -> Fault | None:

@@ -33,17 +33,19 @@ def gpudbg_census(grid: int, addresses: list[int]) -> None:
 
 
 def gpudbg_read() -> None:
-    """Reads the spans in spans.json into spans.bin, and prints the reason for each one that fails."""
+    """Reads the spans in spans.json into spans.bin, a lane at a time, and prints the reason for each that fails."""
+    spans = json.loads(Path("spans.json").read_text())
+    reads = ((space, warp, lane, address, size) for space, warp, lanes, address, size in spans for lane in lanes)
     failures = {}
     with Path("spans.bin").open("wb") as output:
-        for number, (space, place, lane, address, size) in enumerate(json.loads(Path("spans.json").read_text())):
+        for number, (space, warp, lane, address, size) in enumerate(reads):
             try:
                 if space == "global":
                     data = gdb.cuda.read_global_memory(address, size)
                 elif space == "shared":
-                    data = gdb.cuda.warp(*place).read_shared_memory(address, size)
+                    data = gdb.cuda.warp(*warp).read_shared_memory(address, size)
                 else:
-                    data = gdb.cuda.lane(*place, lane).read_local_memory(address, size)
+                    data = gdb.cuda.lane(*warp, lane).read_local_memory(address, size)
                 if len(data) != size:
                     raise ValueError(f"a short read: {len(data)} of {size} bytes")
                 output.write(data)

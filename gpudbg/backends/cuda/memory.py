@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -27,13 +27,20 @@ _GAP_BYTES = 128
 _READ_BYTES, _WRITE_BYTES, _LITERAL_BYTES = 1 << 27, 1 << 22, 1 << 13
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(NamedTuple):
+    """The same addresses in each of some lanes. Only local memory differs between them."""
+
     space: DeviceSpace
     lanes: Lanes
-    lane: int
     address: int
     size: int
+
+    @property
+    def readers(self) -> tuple[int, ...]:
+        return self.lanes.lanes if self.space == "local" else self.lanes.lanes[:1]
+
+
+Chunks = Sequence[bytes | Missing]
 
 
 class Memory:
@@ -92,38 +99,39 @@ class Memory:
         size = self._target.number("$aggr_smem_size") or 0
         data = bytes([byte]) * max(size - start, 0)
         self._target.debugger.send(_assignments("shared", start, data))
-        if data and self.read([Span("shared", lanes, lanes.lanes[0], start, len(data))]) != [data]:
+        if data and self.read([Span("shared", lanes, start, len(data))])[0][0] != data:
             raise ToolError("cuda-gdb did not write to shared memory", hint="Run `gpudbg doctor --self-test`.")
 
-    def read(self, spans: Sequence[Span]) -> list[bytes | Missing]:
-        """Each request to the driver takes as long as some kilobytes do, so neighbours are read together."""
+    def read(self, spans: Sequence[Span]) -> list[Chunks]:
+        """For each span, a chunk a lane. A request to the driver costs more than its bytes, so neighbours share one."""
         groups = _neighbours(spans)
         covers = [_cover([spans[number] for number in group]) for group in groups]
-        found: dict[int, bytes | Missing] = {}
-        for group, cover, data in zip(groups, covers, self._read_each(covers), strict=True):
-            for number in group:
+        found: dict[int, Chunks] = {}
+        for group, cover, chunks in zip(groups, covers, self._read_each(covers), strict=True):
+            whole = [chunk for chunk in chunks if not isinstance(chunk, Missing)]
+            for number in group if len(whole) == len(chunks) else ():
                 start = spans[number].address - cover.address
-                if not isinstance(data, Missing):
-                    found[number] = data[start : start + spans[number].size]
-                elif len(group) == 1:
-                    found[number] = data
+                found[number] = [chunk[start : start + spans[number].size] for chunk in whole]
         # One bad span must not take its neighbours with it.
         again = [number for number in range(len(spans)) if number not in found]
         found.update(zip(again, self._read_each([spans[number] for number in again]), strict=True))
-        return [found[number] for number in range(len(spans))]
+        return [list(found[n]) * (len(span.lanes.lanes) // len(span.readers)) for n, span in enumerate(spans)]
 
-    def _read_each(self, spans: Sequence[Span]) -> list[bytes | Missing]:
+    def _read_each(self, spans: Sequence[Span]) -> list[Chunks]:
+        """For each span, a chunk for each of its `readers`."""
         if not spans:
             return []
-        if not self._has_python:
-            values = [(s.lanes, s.lane, f"*(@{s.space} char*){s.address}@{s.size}", s.size) for s in spans]
-            return self.read_values(values)
-        listed = [(span.space, span.lanes.warp, span.lane, span.address, span.size) for span in spans]
-        (self._target.folder / "spans.json").write_text(json.dumps(listed))
-        reply = self._target.debugger.ask(console("python gpudbg_read()"))
-        failures = json.loads(reply.printed.splitlines()[-1])
-        reasons = [failures.get(str(number)) for number in range(len(spans))]
-        return self._split("spans.bin", [span.size for span in spans], reasons)
+        if self._has_python:
+            listed = [(span.space, span.lanes.warp, span.readers, span.address, span.size) for span in spans]
+            (self._target.folder / "spans.json").write_text(json.dumps(listed))
+            reply = self._target.debugger.ask(console("python gpudbg_read()"))
+            sizes = [span.size for span in spans for _ in span.readers]
+            chunks = self._split("spans.bin", sizes, json.loads(reply.printed.splitlines()[-1]))
+        else:
+            cells = [(span, f"*(@{span.space} char*){span.address}@{span.size}") for span in spans]
+            chunks = self.read_values([(s.lanes, lane, text, s.size) for s, text in cells for lane in s.readers])
+        ends = itertools.accumulate(len(span.readers) for span in spans)
+        return [chunks[end - len(span.readers) : end] for span, end in zip(spans, ends, strict=True)]
 
     def read_values(self, wanted: Sequence[tuple[Lanes, int, str, int]]) -> list[bytes | Missing]:
         """The bytes of each expression in one lane. The debugger has no way to read registers across lanes."""
@@ -141,7 +149,11 @@ class Memory:
             commands.append(console(f"append binary value values.bin {expression}"))
         replies = self._target.debugger.send(commands)
         sizes = [wanted[number][3] for number in order]
-        found = self._split("values.bin", sizes, [replies[dump].error for _, dump in positions])
+        found = self._split(
+            "values.bin",
+            sizes,
+            {str(n): error for n, (_, dump) in enumerate(positions) if (error := replies[dump].error)},
+        )
         results: dict[int, bytes | Missing] = {}
         for number, (switch, _), data in zip(order, positions, found, strict=True):
             # After a switch that failed, the value is another lane's.
@@ -149,15 +161,15 @@ class Memory:
             results[number] = Missing(failed) if failed else data
         return [results[number] for number in range(len(wanted))]
 
-    def _split(self, name: str, sizes: Sequence[int], reasons: Sequence[str | None]) -> list[bytes | Missing]:
-        """Cuts up a file that holds the reads that did not fail, one after another."""
-        total = sum(size for size, reason in zip(sizes, reasons, strict=True) if reason is None)
-        data = self._target.dumped(name, total)
+    def _split(self, name: str, sizes: Sequence[int], failures: Mapping[str, str]) -> list[bytes | Missing]:
+        """Cuts up a file that holds, one after another, the reads whose numbers are not in `failures`."""
+        reasons = {int(number): Missing(_plain(reason)) for number, reason in failures.items()}
+        data = self._target.dumped(name, sum(sizes) - sum(sizes[number] for number in reasons))
         results: list[bytes | Missing] = []
         position = 0
-        for size, reason in zip(sizes, reasons, strict=True):
-            if reason is not None:
-                results.append(Missing(_plain(reason)))
+        for number, size in enumerate(sizes):
+            if number in reasons:
+                results.append(reasons[number])
             else:
                 results.append(data if isinstance(data, Missing) else data[position : position + size])
                 position += size
@@ -166,7 +178,7 @@ class Memory:
 
 def _neighbours(spans: Sequence[Span]) -> list[list[int]]:
     def owner(span: Span) -> tuple[object, ...]:
-        return (span.space, span.lanes.warp, span.lane if span.space == "local" else 0)
+        return (span.space, span.lanes.warp, span.readers if span.space == "local" else ())
 
     groups: list[list[int]] = []
     end = 0
@@ -183,7 +195,7 @@ def _neighbours(spans: Sequence[Span]) -> list[list[int]]:
 def _cover(spans: Sequence[Span]) -> Span:
     first = spans[0]
     size = max(span.address + span.size for span in spans) - first.address
-    return Span(first.space, first.lanes, first.lane, first.address, size)
+    return first._replace(size=size)
 
 
 def _assignments(space: DeviceSpace, address: int, data: bytes) -> list[str]:

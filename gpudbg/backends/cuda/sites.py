@@ -32,6 +32,10 @@ class Sites:
     def idle(self) -> bool:
         return not self.stages and not (self._poison and self._unstarted)
 
+    @property
+    def has_one_at_entry(self) -> bool:
+        return self._entry in self.stages
+
     def watch(self, sites: Sequence[Site], blocks: Collection[Dim3], poison_shared: bool) -> None:
         wanted = {site: self._breakpoints.get(site) or self._target.break_at(site) for site in sites}
         self._delete(

@@ -28,6 +28,7 @@ from gpudbg.backends.base import (
     Stop,
 )
 from gpudbg.backends.cuda.arguments import KernelEntry
+from gpudbg.backends.cuda.calls import HostCopier
 from gpudbg.backends.cuda.faults import fault_at, late_fault
 from gpudbg.backends.cuda.memory import Memory
 from gpudbg.backends.cuda.sites import Sites
@@ -70,7 +71,7 @@ class CudaTarget(GdbTarget):
             self.has_python &= not os.environ.get("GPUDBG_NO_DEBUGGER_PYTHON")
             self._held = stack.pop_all()
         self._memory = Memory(self, self.has_python)
-        self._reader = Variables(self, self._memory)
+        self._copier: HostCopier | None = None
         self._grid_id: int | None = None
         self._host_thread = "1"
         self._exit: str | None = None
@@ -106,6 +107,8 @@ class CudaTarget(GdbTarget):
         declared = [argument["name"] for argument in frame.get("args", [])]
         self._entry = KernelEntry(self, declared)
         self._variables.clear()
+        self._reader = Variables(self, self._memory, self._entry.signature)
+        self._at_entry = True
         census = (TrapCensus if self.has_python else AddressCensus)(self, self._grid_id, block)
         # From sm_80 on, the driver keeps the first KiB of a block's shared memory.
         reserved = 1024 if int(re.sub(r"\D", "", device["sm_type"])) >= 80 else 0
@@ -131,7 +134,7 @@ class CudaTarget(GdbTarget):
         return [address for address in found if not isinstance(self.read_global(address, 1), Missing)]
 
     def read_global(self, address: int, size: int) -> bytes | Missing:
-        return self._memory.read_global(address, size)
+        return (self._copier and self._copier.read(address, size)) or self._memory.read_global(address, size)
 
     def write_global(self, address: int, data: bytes) -> None:
         self._memory.write_global(address, data)
@@ -141,6 +144,11 @@ class CudaTarget(GdbTarget):
 
     def resume(self) -> Stop:
         self._exit = self._exit or self._break_at_exit()
+        at_entry, self._at_entry = self._at_entry, False
+        # The stop at entry is on the kernel's first statement, so warps may have trapped at a site there already.
+        if at_entry and self.sites.has_one_at_entry and (arrivals := self.sites.arrivals()):
+            self._reported = arrivals
+            return arrivals
         while True:
             stop = self._stop_for(self._go_on(self.sites.switches()), ())
             if stop != []:
@@ -185,7 +193,7 @@ class CudaTarget(GdbTarget):
         # With the focus on the device, cuda-gdb first steps that warp over its breakpoint. That takes 40 ms,
         # and loses the visit of a warp that is at a site but has not trapped.
         focus, self._refocus = self._refocus or [f"-thread-select {self._host_thread}"], []
-        self._reported = []
+        self._reported, self._copier = [], None
         return self.go(before=[*before, *focus] if self._started else [])
 
     def _stop_for(self, halt: Halt | Ended, known: Sequence[Arrival]) -> Stop:
@@ -235,6 +243,7 @@ class CudaTarget(GdbTarget):
                 "the launch call returned while the kernel was still running, so its output cannot be trusted",
                 hint="Launch the kernel directly, outside any CUDA graph.",
             )
+        self._copier = HostCopier(self)
         return late_fault(self) or Exit()
 
     def _table(self, name: str) -> list[dict[str, str]]:

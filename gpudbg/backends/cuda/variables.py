@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from gpudbg.backends.base import Arrival, Data, Missing, Read, Variable
 from gpudbg.backends.cuda.memory import Memory, Span
@@ -22,13 +23,26 @@ def lanes_of(arrival: Arrival) -> Lanes:
     return arrival.handle
 
 
+class _Way(NamedTuple):
+    """How to get at a variable at one place in the code."""
+
+    address: str | None
+    """The expression for where the data lies; None for a register or a computed value."""
+    is_fixed: bool = False
+    """Whether all the lanes of a warp agree on the address."""
+    everywhere: bytes | None = None
+    """The address, when all warps do: in the kernel's own frame."""
+
+
 class Variables:
-    def __init__(self, target: GdbTarget, memory: Memory) -> None:
-        self._target, self._memory = target, memory
-        self._addresses: dict[tuple[int, str], tuple[str | None, bool]] = {}
+    """For one launch of `function`."""
+
+    def __init__(self, target: GdbTarget, memory: Memory, function: str) -> None:
+        self._target, self._memory, self._function = target, memory, function
+        self._ways: dict[tuple[int, str], _Way] = {}
 
     def space_of(self, arrival: Arrival, variable: Described) -> Space:
-        address, _ = self._address(arrival, variable)
+        address = self._way(arrival, variable).address
         number = self._target.number(address) if address else None
         space = "local" if number is None else self._memory.resolve(number, lanes_of(arrival))[0]
         if space == "local":
@@ -40,55 +54,57 @@ class Variables:
         """Two rounds for the whole stop: registers and addresses, then memory."""
         asked = [self._questions(read) for read in reads]
         answers = iter(self._memory.read_values([question for questions in asked for question in questions]))
-        places = [
-            self._places(read, [next(answers) for _ in questions]) for read, questions in zip(reads, asked, strict=True)
-        ]
+        places = [self._places(read, [next(answers) for _ in each]) for read, each in zip(reads, asked, strict=True)]
         wanted = [found if read.per_thread else found[:1] for read, found in zip(reads, places, strict=True)]
         contents = iter(self._memory.read([place for found in wanted for place in found if isinstance(place, Span)]))
-        return [
-            Data(
-                [next(contents) if isinstance(place, Span) else place for place in found],
-                frozenset(place.address for place in everywhere if isinstance(place, Span) and not read.per_thread),
-            )
-            for read, found, everywhere in zip(reads, wanted, places, strict=True)
-        ]
+        results = []
+        for read, found, everywhere in zip(reads, wanted, places, strict=True):
+            chunks = [chunk for place in found for chunk in (next(contents) if isinstance(place, Span) else [place])]
+            addresses = frozenset(place.address for place in everywhere if isinstance(place, Span))
+            results.append(Data(chunks) if read.per_thread else Data(chunks[:1], addresses))
+        return results
 
-    def _address(self, arrival: Arrival, variable: Variable | Described) -> tuple[str | None, bool]:
-        """The expression for where the data lies (None for a register), and whether all lanes agree on it."""
+    def _way(self, arrival: Arrival, variable: Variable | Described) -> _Way:
         key = (arrival.code, variable.expression)
-        if key not in self._addresses:
-            pointer = variable.expression if variable.pointer else f"&({variable.expression})"
-            typed = self._target.debugger.send([lanes_of(arrival).focus(), console(f"whatis {pointer}")])[-1]
-            if variable.pointer:
-                self._addresses[key] = (pointer, False)
-            elif re.search(r"@(?:parameter|register|constant)\b.*\*", typed.printed) or (
-                self._target.evaluate(pointer).error
-            ):
-                self._addresses[key] = (None, False)
-            else:
-                is_fixed = bool(_FIXED_PATH.fullmatch(variable.expression))
-                self._addresses[key] = (pointer, is_fixed and bool(re.search("@(local|shared|global)", typed.printed)))
-        return self._addresses[key]
+        if key not in self._ways:
+            self._ways[key] = (
+                _Way(variable.expression) if variable.pointer else self._find(arrival, variable.expression)
+            )
+        return self._ways[key]
+
+    def _find(self, arrival: Arrival, expression: str) -> _Way:
+        pointer = f"&({expression})"
+        typed = self._target.debugger.send([lanes_of(arrival).focus(), console(f"whatis {pointer}")])[-1].printed
+        if re.search(r"@(?:parameter|register|constant)\b.*\*", typed):
+            return _Way(None)
+        address = self._target.number(pointer)
+        if address is None:
+            # `&` on a reference that is kept in local memory looks for it on the host. As an array of one, it works.
+            referent = f"&(({expression})@1)[0]"
+            return _Way(None if self._target.number(referent) is None else referent)
+        if not (_FIXED_PATH.fullmatch(expression) and re.search("@(local|shared|global)", typed)):
+            return _Way(pointer)
+        in_kernel = self._target.console(f"info symbol {arrival.code:#x}").startswith(f"{self._function} + ")
+        return _Way(pointer, True, address.to_bytes(8, "little") if in_kernel else None)
 
     def _questions(self, read: Read) -> list[tuple[Lanes, int, str, int]]:
-        lanes = lanes_of(read.arrival)
-        address, is_fixed = self._address(read.arrival, read.variable)
-        if address is None:
+        lanes, way = lanes_of(read.arrival), self._way(read.arrival, read.variable)
+        if way.address is None:
             return [(lanes, lane, read.variable.expression, read.variable.size) for lane in lanes.lanes]
-        asked = lanes.lanes[:1] if is_fixed else lanes.lanes
-        return [(lanes, lane, f"(unsigned long long)({address})", 8) for lane in asked]
+        asked = () if way.everywhere else lanes.lanes[:1] if way.is_fixed else lanes.lanes
+        return [(lanes, lane, f"(unsigned long long)({way.address})", 8) for lane in asked]
 
     def _places(self, read: Read, answers: list[bytes | Missing]) -> list[Span | bytes | Missing]:
-        """For each lane: its value if that was in a register, else where to read it."""
-        lanes = lanes_of(read.arrival)
-        address, is_fixed = self._address(read.arrival, read.variable)
-        if address is None:
+        """In lane order: values that were in registers, and where to read the others."""
+        lanes, way = lanes_of(read.arrival), self._way(read.arrival, read.variable)
+        if way.address is None:
             return [answer if isinstance(answer, Missing) else answer[: read.size] for answer in answers]
+        groups = [lanes] if way.is_fixed else [Lanes(lanes.warp, (lane,)) for lane in lanes.lanes]
         places: list[Span | bytes | Missing] = []
-        for lane, answer in zip(lanes.lanes, answers * len(lanes.lanes) if is_fixed else answers, strict=True):
+        for group, answer in zip(groups, [way.everywhere] if way.everywhere else answers, strict=True):
             if isinstance(answer, Missing):
-                places.append(answer)
+                places += [answer] * len(group.lanes)
             else:
                 space, start = self._memory.resolve(int.from_bytes(answer, "little"), lanes)
-                places.append(Span(space, lanes, lane, start, read.size))
+                places.append(Span(space, group, start, read.size))
         return places

@@ -12,7 +12,7 @@ import sys
 
 
 def key(command):
-    return re.sub(r'"/[^"]*/', '"', re.sub(r"^(-file-exec-and-symbols) .*", r"\1", command))
+    return re.sub(r'"/[^"]*/|"', "", re.sub(r"^(-file-exec-and-symbols) .*", r"\1", command))
 
 
 def stretches(lines):

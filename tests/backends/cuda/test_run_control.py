@@ -109,3 +109,11 @@ def test_faults_have_their_place(start, mode, comment, kind, words):
         assert (fault.kind, Path(fault.file).name, fault.line) == (kind, SOURCE.name, line_of(comment))
         assert words in fault.message
         assert (fault.block is not None) == (kind != "api-error")
+
+
+def test_an_exception_that_comes_after_its_thread_has_ended_is_not_lost(start):
+    with start("late-exception", 2, 5, debug=False) as target:
+        target.run_to_launch("divergent")
+        fault = target.resume()
+        assert (fault.kind, Path(fault.file).name) == ("exception", SOURCE.name)
+        assert fault.line in (line_of("exception"), line_of("failed launch"))

@@ -59,9 +59,14 @@ def shrunk(
     if output is not None:
         require_output_place(output, path)
     found = Bisector(recipe, request, options, progress).run()
-    if output is not None and found.failed:
-        Draft(found.recipe, path).save(output)
+    if output is not None:
+        save_case(found, path, output)
     return found
+
+
+def save_case(found: Bisection, recipe: Path, output: Path) -> None:
+    if found.failed:
+        Draft(found.recipe, recipe).save(output)
 
 
 def require_output_place(output: Path, recipe: Path) -> None:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from gpudbg.backends import registry
 from gpudbg.bisection.builds import Builds
-from gpudbg.bisection.oracle import Answer, Case, Oracle
+from gpudbg.bisection.oracle import FLAKY_TRIES, Answer, Case, Oracle
 from gpudbg.bisection.probes import CommandProbe, ModelProbe, Probe, Refused
 from gpudbg.bisection.result import Bisection
 from gpudbg.bisection.rules import find_rule
@@ -51,7 +51,7 @@ class Bisector:
         self._probe: Probe = CommandProbe(self._trials, request.test) if request.test else ModelProbe(self._trials)
         self._watches = request.test is None and bool(recipe.stages) and options.method != "breakpoints"
         self._builds = Builds(self._backend)
-        self._glances = self._oracle = Oracle(self._glance, self._tries)
+        self._glances = self._oracle = self._asking(partial(self._probe.glance, optimise=True), self._tries)
         self.best = self.variants.start
         self._confirmed: Case | None = None
         self._refused: set[Case] = set()
@@ -95,29 +95,24 @@ class Bisector:
         for oracle in (self._glances, Oracle(self._look, self._tries)):
             self._oracle, self.best = oracle, self.variants.start
             self.best = Search(self.best, self._space, oracle, self._ahead, self._improved).run()
-            if self.best == self._confirmed or self._confirm():
-                return
-            if self._probe.is_glance_sure:
+            if self.best == self._confirmed or self._confirm(self.best) or self._probe.is_glance_sure:
                 return
             if oracle is self._glances:
                 self._progress.remark("That case fails in another way, so the search starts again and watches stages.")
 
-    def _confirm(self) -> bool:
-        checks = Oracle(lambda case: self._ask(case, lambda recipe: self._probe.look(recipe, fully=True)))
-        checks.suspect_flakiness()  # It has been seen to fail.
-        if checks(self.best) is Answer.FAILS:
-            self._confirmed = self.best
-        return self._confirmed == self.best
-
-    def _glance(self, case: Case, *, optimise: bool = True) -> Answer:
-        return self._ask(case, lambda recipe: self._probe.glance(recipe, optimise=optimise))
+    def _confirm(self, case: Case) -> bool:
+        """It has been seen to fail, so one pass is not believed."""
+        if self._asking(partial(self._probe.look, fully=True), max(self._tries, FLAKY_TRIES))(case) is Answer.FAILS:
+            self.best = self._confirmed = case
+        return self._confirmed == case
 
     def _look(self, case: Case) -> Answer:
         if (answer := self._glances(case)) is not Answer.FAILS:
             return answer
-        looks = Oracle(lambda case: self._ask(case, lambda recipe: self._probe.look(recipe, fully=False)))
-        looks.tries = self._glances.tries
-        return looks(case)
+        return self._asking(partial(self._probe.look, fully=False), self._glances.tries)(case)
+
+    def _asking(self, how: Callable[[Recipe], Answer], tries: int) -> Oracle:
+        return Oracle(lambda case: self._ask(case, how), tries)
 
     def _ask(self, case: Case, how: Callable[[Recipe], Answer]) -> Answer:
         program = replace(case, inputs=None)
@@ -138,12 +133,13 @@ class Bisector:
 
     def _ahead(self, cases: Sequence[Case]) -> None:
         for case in cases:
-            with contextlib.suppress(InputError):
+            if self.variants.flags(case) != self.variants.flags(self.best):
                 self._builds.begin(self.variants.recipe(case))
 
     def _improved(self, case: Case) -> None:
-        """New flags are likely to be the last, so what the end needs is built meanwhile."""
-        if case.switches != self.best.switches:
+        if self.variants.flags(case) != self.variants.flags(self.best):
+            self._builds.cancel()
+        if case.switches != self.best.switches:  # These are likely to be the last, so build what the end needs.
             recipe = self.variants.recipe(case)
             self._builds.begin(recipe, "taps" if self._watches else "none")
             self._builds.begin(recipe, optimise=False)
@@ -166,9 +162,13 @@ class Bisector:
                 yield rule.text(name)
 
     def _try_unoptimised(self) -> None:
-        if self._space.switches and self.variants.original.program.command is None:
-            answer = Oracle(lambda case: self._glance(case, optimise=False), self._glances.tries)(self.best)
-            self._needs_optimisation = None if answer is Answer.NEITHER else answer is Answer.PASSES
+        """Without its `-O` a recipe is still optimised, so the search cannot tell whether that flag matters."""
+        if not self._space.switches or self.variants.original.program.command is not None:
+            return
+        answer = self._asking(partial(self._probe.glance, optimise=False), self._glances.tries)(self.best)
+        self._needs_optimisation = None if answer is Answer.NEITHER else answer is Answer.PASSES
+        if self._needs_optimisation and (levelled := self.variants.with_level(self.best)) != self.best:
+            self._confirm(levelled)
 
     def _result(self, seconds: float, interrupted: bool) -> Bisection:
         draft, start = self.variants.draft(self.best), self.variants.start
@@ -209,6 +209,8 @@ class Bisector:
             if known.get(replace(best, switches=tuple(n for n in best.switches if n != number))) is Answer.NEITHER:
                 name = self.variants.name(number, best)
                 yield f"{name} may be no part of the cause: without it, the program does not build or fails otherwise."
+        if self._space.switches and self.variants.original.program.build:
+            yield "Flags inside `build` are not searched. Give each a variable in `env`, and use that in `build`."
         if self._needs_optimisation:
             yield "It passes with the optimiser off. Undefined behaviour, a race and a compiler bug all look like that."
         elif self._needs_optimisation is False:

@@ -22,7 +22,7 @@ class Builds:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._asked: set[Hashable] = set()
-        self._waiting: queue.SimpleQueue[tuple[Recipe, Method, bool]] = queue.SimpleQueue()
+        self._waiting: queue.SimpleQueue[tuple[Hashable, Recipe, Method, bool]] = queue.SimpleQueue()
         self._cores = threading.Semaphore(max(len(os.sched_getaffinity(0)) - 1, 1))
 
     def begin(self, recipe: Recipe, method: Method = "none", *, optimise: bool = True) -> None:
@@ -30,19 +30,19 @@ class Builds:
         # The user's own builds would write over each other.
         if recipe.program.command is None and key not in self._asked:
             self._asked.add(key)
-            self._waiting.put((replace(recipe, stages=()) if method == "none" else recipe, method, optimise))
+            self._waiting.put((key, replace(recipe, stages=()) if method == "none" else recipe, method, optimise))
             threading.Thread(target=self._build_next, daemon=True).start()
 
     def cancel(self) -> None:
         """Drops those that have not begun."""
         with contextlib.suppress(queue.Empty):
             while True:
-                self._waiting.get_nowait()
+                self._asked.discard(self._waiting.get_nowait()[0])
 
     def _build_next(self) -> None:
         # The run that needs a failed build meets the same error.
         with self._cores, contextlib.suppress(queue.Empty, GpudbgError):
-            recipe, method, optimise = self._waiting.get_nowait()
+            _, recipe, method, optimise = self._waiting.get_nowait()
             programs = Programs(recipe, self._backend)
             programs.optimise = optimise
             programs.compile(method)

@@ -9,6 +9,7 @@ from gpudbg.bisection.oracle import Answer
 from gpudbg.bisection.trials import TIMED_OUT, Trials
 from gpudbg.capture.model import Capture, Purpose
 from gpudbg.errors import InputError
+from gpudbg.judge.sequence import exit_of
 from gpudbg.recipe.schema import Recipe
 from gpudbg.verdict import Verdict
 
@@ -53,12 +54,14 @@ class ModelProbe:
     def glance(self, recipe: Recipe, *, optimise: bool) -> Answer:
         failure = self._failure
         assert failure is not None
-        if not failure.shows_unwatched:
-            return self._judged(self._trials.check(recipe, self._needless(), optimise=optimise))
-        run = self._trials.output(recipe, reverse=failure.needs_reverse, optimise=optimise)
-        if run.fault and run.fault.kind == "no-launch":
-            raise Refused
-        return failure.in_output(run)
+        if failure.shows_unwatched:
+            run = self._trials.output(recipe, reverse=failure.needs_reverse, optimise=optimise)
+            if run.fault and run.fault.kind == "no-launch":
+                raise Refused
+            # An error that looks like rounding at the exit may be plain at a stage.
+            if exit_of(run).status != "rounding" or not recipe.stages:
+                return failure.in_output(run)
+        return self._judged(self._trials.check(recipe, self._needless(), optimise=optimise))
 
     def look(self, recipe: Recipe, *, fully: bool) -> Answer:
         capture = self._trials.check(recipe, () if fully else self._needless())

@@ -40,12 +40,14 @@ class Bisection(msgspec.Struct, frozen=True):
         cost = f"{self.runs} runs ({self.executions} executions of the program) in {self.seconds:.0f} s"
         if not self.failed:
             return "\n".join((f"nothing to bisect   {cost}", *(f"  {note}" for note in self.notes)))
+        bad = self.verdict.first_bad
         rows = [
             ("params", " ".join(f"{name}={value}" for name, value in self.params.items())),
             ("flags", " ".join(self.flags) or "none"),
             ("env", " ".join(f"{name}={value}" for name, value in self.env.items())),
             ("inputs", self.inputs or "unchanged"),
             *(("fails when", rule) for rule in self.rules),
+            ("first bad", f"{bad.stage} {bad.buffer}" if bad and self.confirmed else ""),
             ("from", self.started_from),
             *(("note", note) for note in self.notes),
         ]

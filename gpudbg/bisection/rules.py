@@ -69,6 +69,6 @@ def _trials(rule: Rule, smallest: int, start: int, legal: Legal) -> list[int]:
         found = [edge, edge + 1, edge + rule.tile // 2, edge + rule.tile - 1, edge + rule.tile, smallest + rule.tile]
     else:
         tile = min(_ROUND, 1 << (start - 1).bit_length())
-        found = [] if start % tile == 0 else [-(-smallest // tile) * tile]
+        found = [] if start % tile == 0 else [-(-smallest // (3 * tile)) * 3 * tile]  # A multiple of every tile.
         found += [smallest + 1, smallest * 3 // 2, smallest * 2] if rule.least else []
     return [legal.at_least(size) for size in found]

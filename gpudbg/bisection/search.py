@@ -60,15 +60,18 @@ class Search:
 
     def _cap_sizes(self) -> None:
         """All sizes at once, which also gets past a program that wants them equal."""
-        start = self.best
+        pairs = list(zip(self.best.sizes, self._space.legal, strict=True))
+        ladder = [
+            replace(self.best, sizes=tuple(sizes.capped(size, power, legal) for size, legal in pairs))
+            for power in range(max((1, *self.best.sizes)).bit_length())
+        ]
+        self._ahead(ladder)
 
-        def fails(power: int) -> bool:
-            pairs = zip(start.sizes, self._space.legal, strict=True)
-            case = replace(start, sizes=tuple(sizes.capped(size, power, legal) for size, legal in pairs))
+        def fails(case: Case) -> bool:
             return case == self.best or self._take([case])
 
-        if not fails(0):
-            bisect.bisect_left(range(max(start.sizes).bit_length()), True, lo=1, key=fails)
+        if not fails(ladder[0]):
+            bisect.bisect_left(ladder, True, lo=1, key=fails)
 
     def _halve_sizes(self) -> None:
         for axis, legal in enumerate(self._space.legal):
@@ -84,11 +87,14 @@ class Search:
 
     def _step_size(self, axis: int, legal: Legal) -> bool:
         size = self.best.sizes[axis]
-        near = sizes.near_steps(size, legal)
+        near = self._resized(axis, sizes.near_steps(size, legal))
+        self._ahead(near)
         # A program that refuses every near value takes only multiples, and would refuse the residues too.
-        if not legal.values and all(self._oracle(case) is Answer.NEITHER for case in self._resized(axis, near)):
+        if not legal.values and all(self._oracle(case) is Answer.NEITHER for case in near):
             return False
-        return self._take(self._resized(axis, sorted({*near, *sizes.far_steps(size, legal)})))
+        cases = self._resized(axis, sizes.all_steps(size, legal))
+        self._ahead(cases)
+        return self._take(cases)
 
     def _resized(self, axis: int, values: Iterable[int]) -> list[Case]:
         return [self.best.with_size(axis, value) for value in values]

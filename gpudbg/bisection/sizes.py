@@ -24,9 +24,10 @@ def near_steps(size: int, legal: Legal) -> list[int]:
     return _below(size, [size // 2, size - 1, *(size // prime for prime in _PRIMES if size % prime == 0)], legal)
 
 
-def far_steps(size: int, legal: Legal) -> list[int]:
-    """Each tile size and its neighbours, and the size less a tile, less a fraction, or down to its remainder."""
-    found = [0, *legal.values]
+def all_steps(size: int, legal: Legal) -> list[int]:
+    """Also each tile size and its neighbours, and the size less a tile, less a fraction, or down to its remainder."""
+    found = [0, *legal.values, *near_steps(size, legal)]
+    found += [size - size // prime for prime in _PRIMES if size % prime == 0]
     for power in range(size.bit_length()):
         tile = 1 << power
         found += [tile - 1, tile, legal.at_least(tile + 1), size % tile, size - tile, size - (size >> power)]

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from gpudbg.bisection.oracle import Case
 from gpudbg.errors import InputError, suggest
-from gpudbg.geometry import Dim3
 from gpudbg.recipe.load import parse_toml
 from gpudbg.recipe.params import fill
 from gpudbg.recipe.schema import Legal, Recipe
 from gpudbg.recipe.table import Table
-from gpudbg.recipe.write import Draft
+from gpudbg.recipe.write import Draft, Keys, Value
 
 _TAKES_A_FLAG = re.compile(r"-X\w+|-mllvm|--\w+-options")
 _FINDS_FILES = re.compile(r"-[ILl](?!ineinfo)|-i(?:nclude|system|quote)|--(?:include|library)-path|[^-]")
@@ -27,11 +25,8 @@ class Switch:
     words: tuple[str, ...]
     backend: str | None = None
     is_variable: bool = False
-
-    @property
-    def is_fixed(self) -> bool:
-        """Such a flag says where the code is, and not how to compile it."""
-        return not self.is_variable and bool(_FINDS_FILES.match(self.words[0]))
+    is_fixed: bool = False
+    """Such a flag says where the code is, and not how to compile it."""
 
 
 class Variants:
@@ -41,11 +36,12 @@ class Variants:
         for name in names:
             _require_size(recipe, name)
         self.legal = tuple(recipe.legal.get(name, Legal()) for name in names)
+        self._as_written = Draft(recipe.text, recipe.path).recipe()
         self._written = Table(parse_toml(recipe.text, recipe.path), recipe.path, {})
         program = self._written.table("program", "")
         self._switches = [
-            *(Switch(words) for words in _grouped(program.words("flags"))),
-            *(Switch(words, backend) for words in _grouped(program.table(backend, "").words("flags"))),
+            *_flags(program.words("flags"), recipe.program.flags, None),
+            *_flags(program.table(backend, "").words("flags"), recipe.program.backend_flags.get(backend, ()), backend),
             *(Switch((name,), is_variable=True) for name in recipe.program.env),
         ]
         free = tuple(number for number, switch in enumerate(self._switches) if not switch.is_fixed)
@@ -54,7 +50,7 @@ class Variants:
     def draft(self, case: Case) -> Draft:
         recipe = self.original
         draft = Draft(recipe.text, recipe.path)
-        written = self._written.table("params", "").values
+        written = self._as_written.params
         params = {**recipe.params, **self.sizes(case)}
         draft.set_params({name: value for name, value in params.items() if value != written[name]})
         off = [number for number in self.start.switches if number not in case.switches]
@@ -63,19 +59,28 @@ class Variants:
         for backend in {switch.backend for switch in dropped if not switch.is_variable}:
             draft.set_flags([word for switch in kept if switch.backend == backend for word in switch.words], backend)
         draft.set_env({switch.words[0]: None for switch in dropped if switch.is_variable})
-        # A smaller case may not have that block or iteration.
-        is_whole = case.sizes == self.start.sizes
-        top: dict[str, Any] = {
-            "inputs": case.inputs,
-            "launch": recipe.launch or None,
-            "block": list(map(_block_text, recipe.blocks)) if is_whole and recipe.blocks else None,
-            "iteration": recipe.iteration if is_whole else None,
-        }
-        draft.set_top({key: value for key, value in top.items() if value != self._written.values.get(key)})
+        draft.set_top(self._top(case))
         return draft
+
+    def _top(self, case: Case) -> Keys:
+        """The top-level keys that differ from the file's. A smaller case may not have its block or iteration."""
+        recipe, own, is_whole = self.original, self._as_written, case.sizes == self.start.sizes
+        blocks, iteration = (recipe.blocks, recipe.iteration) if is_whole else ((), None)
+        keys: dict[str, tuple[Value | None, bool]] = {
+            "inputs": (case.inputs, case.inputs != own.inputs),
+            "launch": (recipe.launch, recipe.launch != own.launch),
+            "block": (blocks or None, blocks != own.blocks),
+            "iteration": (iteration, iteration != own.iteration),
+        }
+        return {key: value for key, (value, differs) in keys.items() if differs}
 
     def recipe(self, case: Case) -> Recipe:
         return self.draft(case).recipe()
+
+    def with_level(self, case: Case) -> Case:
+        """With the recipe's own `-O` flags on."""
+        levels = (number for number in self.start.switches if re.fullmatch(r"-O[^0]?", self.name(number, case)))
+        return replace(case, switches=tuple(sorted({*case.switches, *levels})))
 
     def sizes(self, case: Case) -> dict[str, int]:
         return dict(zip(self.names, case.sizes, strict=True))
@@ -104,26 +109,24 @@ def shrinkable(recipe: Recipe) -> list[str]:
 
 
 def _require_size(recipe: Recipe, name: str) -> None:
-    params: Mapping[str, object] = recipe.params
+    params = recipe.params
     if name not in params:
         raise InputError(f"cannot shrink `{name}`: the recipe has no such param", hint=suggest(name, params, "params"))
     if not isinstance(value := params[name], int) or value < 0:
         raise InputError(f"cannot shrink `{name}`: it is {value!r}", hint="Only a whole number from 0 can shrink.")
 
 
-def _grouped(words: Sequence[str]) -> Iterator[tuple[str, ...]]:
+def _flags(written: Sequence[str], filled: Sequence[str], backend: str | None) -> Iterator[Switch]:
     """`-D NAME` and `-Xptxas -O1` are one flag each."""
-    group: list[str] = []
-    for word in words:
-        is_bare = len(group) == 1 and not re.match(r"[^-]|-[DUOILl].|.*=", group[0])
-        is_value = not word.startswith("-") and not word.endswith((".a", ".o", ".so", ".cu", ".cpp"))
-        if group and not (is_bare and (is_value or _TAKES_A_FLAG.fullmatch(group[0]))):
-            yield tuple(group)
-            group = []
-        group.append(word)
-    if group:
-        yield tuple(group)
+    at = 0
+    while at < len(filled):
+        count = 1 + (at + 1 < len(filled) and _takes(filled[at], filled[at + 1]))
+        yield Switch(tuple(written[at : at + count]), backend, is_fixed=bool(_FINDS_FILES.match(filled[at])))
+        at += count
 
 
-def _block_text(block: Dim3) -> str:
-    return ",".join(map(str, block))
+def _takes(flag: str, word: str) -> bool:
+    if re.match(r"[^-]|-[DUOILl].|.*=", flag):
+        return False
+    is_value = not word.startswith("-") and not word.endswith((".a", ".o", ".so", ".cu", ".cpp"))
+    return is_value or bool(_TAKES_A_FLAG.fullmatch(flag))

@@ -20,6 +20,7 @@ from gpudbg.collect import markers, taps
 from gpudbg.collect.markers import Stopping
 from gpudbg.collect.run import Subject
 from gpudbg.errors import InputError, suggest
+from gpudbg.investigate.harness import Harness
 from gpudbg.mi import inferior
 from gpudbg.recipe.reads import is_hardware_place, root_name
 from gpudbg.recipe.schema import Buffer, Recipe
@@ -43,6 +44,7 @@ class Programs:
         self._name = plain_name(recipe.kernel).rpartition("::")[2]
         self.kernel = kernels.find_kernel(self.tree, plain_name(recipe.kernel))
         self._check_kernel()
+        self._harness = Harness(recipe, self.tree, self.kernel) if recipe.harness else None
         self.anchors = anchors.resolve(self.tree, recipe)
         self.threads: int | None = None
         """In a block, once a run has shown it."""
@@ -126,13 +128,13 @@ class Programs:
                 self.tree, markers.marked(self.anchors, shared_by_name=self._backend.finds_shared_by_name)[0]
             )
         build = Build(program.sources, tuple(flags), program.cwd, self._is_debug(method), edits, threads)
-        return self._backend.build(build)
+        return self._backend.build(self._harness.applied_to(build) if self._harness else build)
 
     def _is_debug(self, method: Method) -> bool:
         return method == "breakpoints" or not self.optimise
 
     def _build(self, method: Method, threads: int | None) -> Subject:
-        args = self._recipe.program.args
+        args = self._harness.words() if self._harness else self._recipe.program.args
         binary = self.compile(method, threads)
         return self._subject((str(binary), *args), binary, optimised=not self._is_debug(method))
 

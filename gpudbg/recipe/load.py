@@ -6,6 +6,7 @@ import codecs
 import re
 import tomllib
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -15,7 +16,7 @@ from gpudbg.recipe.params import parse_override, read_legal, read_params
 from gpudbg.recipe.pipeline import read_stages, read_tensors
 from gpudbg.recipe.places import key_lines
 from gpudbg.recipe.program import existing_path, read_harness, read_program
-from gpudbg.recipe.schema import FORMAT, Inputs, Param, Recipe
+from gpudbg.recipe.schema import FORMAT, Inputs, Param, Recipe, Tensor
 from gpudbg.recipe.table import Table
 
 __all__ = ["load_recipe", "parse_override", "parse_recipe", "read_text"]
@@ -73,6 +74,9 @@ def parse_recipe(text: str, path: Path, overrides: Mapping[str, Param] = {}) -> 
     params = read_params(top.table("params", "[params]"), overrides)
     program = read_program(top.table("program", "[program]"), params, folder)
     tensors = read_tensors(top.table("tensors", "[tensors]"), params)
+    harness = read_harness(top)
+    if harness and harness.args:
+        tensors = tuple(_placed(tensor, harness.args) for tensor in tensors)
     stages = read_stages(top.tables("stage"), tensors)
     if stages and not program.sources:
         raise top.error("program", "stages need `sources`", "Under [program], list the files that hold the kernel.")
@@ -87,7 +91,7 @@ def parse_recipe(text: str, path: Path, overrides: Mapping[str, Param] = {}) -> 
         model=existing_path(model, folder, top.place("model")) if model else None,
         params=params,
         legal=read_legal(top.table("shrink", "[shrink]"), params),
-        harness=read_harness(top),
+        harness=harness,
         tensors=tensors,
         stages=stages,
         blocks=_blocks(top),
@@ -125,6 +129,11 @@ def _kernel(top: Table) -> str:
         )
         raise top.error("kernel", f"`{name}` is not a kernel's plain name", hint)
     return name
+
+
+def _placed(tensor: Tensor, arguments: tuple[str, ...]) -> Tensor:
+    """The harness passes it at this position, whatever the kernel calls it."""
+    return replace(tensor, arg=arguments.index(tensor.name)) if tensor.name in arguments else tensor
 
 
 def _launch(top: Table) -> int | str:

@@ -8,8 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gpudbg.bisection.bisector import Bisector, Request
+from gpudbg.bisection.result import Bisection
 from gpudbg.capture.model import Capture, Visit
-from gpudbg.errors import InputError, ToolError
+from gpudbg.errors import GpudbgError, InputError, ToolError
 from gpudbg.geometry import Dim3
 from gpudbg.investigate.runner import Stopped
 from gpudbg.investigate.search import Investigation
@@ -17,7 +19,7 @@ from gpudbg.progress import Progress
 from gpudbg.session.registry import Cue, Reply
 from gpudbg.session.rejudge import rejudged
 from gpudbg.session.stepper import Stepper
-from gpudbg.view.atlas import Atlas, Spot, status_of
+from gpudbg.view.atlas import ENDS, Atlas, Spot, status_of
 
 if TYPE_CHECKING:
     from gpudbg.session.session import Session
@@ -45,12 +47,15 @@ class Driver:
         self._progress = _Forwarder(session)
         self._investigation: Investigation | None = None
         self._stepper: Stepper | None = None
+        self._bisector: Bisector | None = None
         self.awaited: Spot | None = None
         """A buffer that was set up, and that the next search is to show."""
 
     def interrupt(self) -> None:
         if investigation := self._investigation:
             investigation.interrupt()
+        if bisector := self._bisector:
+            bisector.interrupt()
 
     def close(self) -> None:
         if self._stepper:
@@ -58,17 +63,36 @@ class Driver:
         self._stepper = self._investigation = self._session.halt = None
 
     def search(self) -> Iterator[Reply]:
-        investigation = self._begin()
+        investigation, session = self._begin(), self._session
+        capture, awaited, self.awaited = investigation.capture, self.awaited, None
+        is_whole = False
         try:
-            investigation.run()
+            verdict = investigation.run()
+            is_whole = not session.interrupted
+            _add_source(investigation, verdict.fault.file if verdict.fault else None)
+        except GpudbgError as error:
+            if awaited and awaited.buffer and awaited.stage not in ENDS:
+                error.hint = f"{error.hint or ''} `drop {awaited.name}` takes the new watch out.".strip()
+            raise
         finally:
             self._investigation = None
-            if _has_news(investigation.capture) or not self._session.captured_anything:
-                self._session.show(investigation.capture, self._landing(investigation.capture))
-        if not _has_news(investigation.capture) and self._session.interrupted:
-            yield "Interrupted before anything was read."
-        elif investigation.capture.verdict:
-            yield investigation.capture.verdict
+            # A search that broke off before any stage must not take the place of one that did not.
+            if is_shown := is_whole or not session.captured_anything or any(run.visits for run in capture.runs):
+                session.show(capture, _landing(capture, awaited))
+        yield verdict if is_shown else "Interrupted. What is shown is from the run before."
+
+    def bisect(self, request: Request) -> Bisection | None:
+        """None when it was interrupted before the first case had failed. What is on screen stays."""
+        session = self._session
+        self._bisector = Bisector(session.book().reread().recipe, request, session.options, self._progress)
+        if session.interrupted:
+            self._bisector.interrupt()
+        try:
+            return self._bisector.run()
+        except Stopped:
+            return None
+        finally:
+            self._bisector = None
 
     def go_on(self, goal: str | None, *, afresh: bool) -> Iterator[Reply]:
         """`goal` is a stage, `iteration`, or None for the next visit of all."""
@@ -87,7 +111,7 @@ class Driver:
         """Starts afresh and runs to that visit: a new stage or watch needs a new build, and a block may be past."""
 
         def is_wanted(visit: Visit) -> bool:
-            return visit.stage == spot.stage and visit.iteration >= (spot.iteration or 0)
+            return spot.stage in (visit.stage, "launch") and visit.iteration >= (spot.iteration or 0)
 
         yield from self._go(self._start(spot.block), is_wanted, spot.buffer)
 
@@ -173,8 +197,7 @@ class Driver:
         raw, halt = investigation.capture, stepper.halt
         if halt is None:
             self.close()
-        elif halt.place and (text := investigation.runner.programs.tree.files.get(Path(halt.place.file))):
-            raw.sources.setdefault(halt.place.file, text.encode(errors="surrogateescape").decode(errors="replace"))
+        _add_source(investigation, halt.place.file if halt and halt.place else run.fault.file if run.fault else None)
         session.halt = halt
         run.cut_short = _STOPPED if halt else run.cut_short
         try:
@@ -184,15 +207,17 @@ class Driver:
         session.show(capture, spot)
         return capture
 
-    def _landing(self, capture: Capture) -> Spot | None:
-        """The first bad cell, unless the run was made to see something that nothing is expected of."""
-        spot, self.awaited = self.awaited, None
-        if spot is None or not spot.buffer:
-            return None
-        atlas = Atlas(capture)
-        reading = atlas.reading(atlas.nearest(spot))
-        return spot if reading and status_of(reading) in ("seen", "copied", "missing") else None
+
+def _add_source(investigation: Investigation, file: str | None) -> None:
+    """A step or a fault can lie in a header that has no stage."""
+    if file and (text := investigation.runner.programs.tree.files.get(Path(file))):
+        investigation.capture.sources.setdefault(file, text.encode(errors="surrogateescape").decode(errors="replace"))
 
 
-def _has_news(capture: Capture) -> bool:
-    return any(run.launch or run.fault for run in capture.runs)
+def _landing(capture: Capture, awaited: Spot | None) -> Spot | None:
+    """None for the first bad cell, unless the run was made to see something that nothing is expected of."""
+    if awaited is None or not awaited.buffer:
+        return None
+    atlas = Atlas(capture)
+    reading = atlas.reading(atlas.nearest(awaited))
+    return awaited if reading and status_of(reading) in ("seen", "copied", "missing") else None

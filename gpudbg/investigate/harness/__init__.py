@@ -1,0 +1,81 @@
+"""The recipe's `[harness]`: a `main` of gpudbg's own, which launches the bare kernel on the recipe's tensors."""
+
+from __future__ import annotations
+
+import hashlib
+import shutil
+import tempfile
+import threading
+import weakref
+from dataclasses import replace
+from pathlib import Path
+
+from gpudbg.backends.base import Build
+from gpudbg.errors import InputError, ToolError
+from gpudbg.files import cache_folder, replacing
+from gpudbg.investigate.harness import data, unit
+from gpudbg.recipe.schema import Recipe
+from gpudbg.source.kernels import Kernel
+from gpudbg.source.tree import SourceTree
+
+
+class Harness:
+    """Sizes, scalars and data reach the program at run time, so that one build serves them all."""
+
+    def __init__(self, recipe: Recipe, tree: SourceTree, kernel: Kernel | None) -> None:
+        assert recipe.harness is not None
+        self._recipe = recipe
+        self._call = data.Call.of(recipe, _arguments(recipe, kernel), kernel.parameters if kernel else ())
+        self._included = unit.file_to_include(recipe, tree, kernel)
+        self._text = unit.text(recipe, tree, self._included, self._call.arguments)
+        self._words: tuple[str, ...] | None = None
+        self._writing = threading.Lock()
+
+    def applied_to(self, build: Build) -> Build:
+        """The generated unit takes the place of the source that it includes."""
+        name = hashlib.sha256(self._text.encode(errors="surrogateescape")).hexdigest()[:16]
+        is_hip = any(source.suffix == ".hip" for source in build.sources)
+        path = cache_folder() / "harnesses" / name / ("harness.hip" if is_hip else "harness.cu")
+        if not path.exists():
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                hint = "Make room there, or set GPUDBG_CACHE to another folder."
+                raise ToolError(f"cannot write to the cache {cache_folder()}: {error.strerror}", hint=hint) from error
+            with replacing(path) as file:
+                file.write(self._text.encode(errors="surrogateescape"))
+        others = (source for source in build.sources if source != self._included)
+        return replace(build, sources=(path, *others), flags=(*build.flags, unit.HIDE_MAIN))
+
+    def words(self) -> tuple[str, ...]:
+        """The program's arguments. The files that they name last as long as this object."""
+        with self._writing:
+            if self._words is None:
+                folder = Path(tempfile.mkdtemp(prefix="gpudbg-harness-"))
+                weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+                self._words = self._call.words(data.write_tensors(self._recipe, self._call, folder))
+            return self._words
+
+
+def _arguments(recipe: Recipe, kernel: Kernel | None) -> tuple[str, ...]:
+    assert recipe.harness is not None
+    given, place = recipe.harness.args, recipe.harness.place
+    names = tuple(filter(None, kernel.parameters)) if kernel and None not in kernel.parameters else None
+    if given is not None:
+        if names is not None and len(given) != len(names):
+            message = f"`{recipe.kernel}` takes {len(names)} arguments, and `args` has {len(given)}"
+            raise InputError(message, place=place, hint=f"Give one for each of {', '.join(names)}.")
+        return given
+    if names is None:
+        raise InputError(
+            f"the source does not name all of `{recipe.kernel}`'s arguments", place=place, hint="Add `args`."
+        )
+    by_read = {tensor.read: tensor.name for tensor in recipe.tensors}
+    by_position = {tensor.arg: tensor.name for tensor in recipe.tensors}
+    arguments = tuple(by_position.get(at) or by_read.get(name, name) for at, name in enumerate(names))
+    if unknown := [
+        name for name in arguments if name not in {*recipe.params, *by_position.values(), *by_read.values()}
+    ]:
+        hint = "Add a tensor or a param of that name, or give every argument in `args`."
+        raise InputError(f"the harness has no value for the argument `{unknown[0]}`", place=place, hint=hint)
+    return arguments

@@ -1,0 +1,50 @@
+import pytest
+
+from gpudbg.bisection.oracle import Answer, Case, Oracle
+from gpudbg.bisection.rules import find_rule
+from gpudbg.bisection.search import Search, Space
+from gpudbg.recipe.schema import Legal
+
+
+def stated(rule, start, multiple=1):
+    def test(size):
+        return Answer.NEITHER if size % multiple else Answer.FAILS if eval(rule, {"K": size}) else Answer.PASSES
+
+    oracle = Oracle(lambda case: test(case.sizes[0]))
+    (smallest,) = Search(Case((start,)), Space((Legal(),)), oracle).run().sizes
+    known = {case.sizes[0]: answer for case, answer in oracle.known().items()}
+    found = find_rule(smallest, start, Legal(), known, test)
+    return found and found.text("K")
+
+
+@pytest.mark.parametrize(
+    ("rule", "start"),
+    [
+        ("K % 16 != 0", 1000),
+        ("K % 16 != 0", 4097),
+        ("K % 2 != 0", 33),
+        ("K % 128 != 0", 1000),
+        ("K % 3 != 0", 1000),
+        ("K % 16 != 0 and K >= 17", 1000),
+        ("K % 32 != 0 and K >= 65", 1000),
+        ("K % 16 == 5", 1013),
+        ("K % 8 == 0", 1000),
+        ("K >= 33", 1000),
+        ("K >= 1024", 4096),
+    ],
+)
+def test_the_planted_rule_is_the_one_stated(rule, start):
+    assert stated(rule, start) == rule
+
+
+def test_a_threshold_among_multiples():
+    assert stated("K >= 32", 4096, multiple=16) == "K >= 32"
+
+
+@pytest.mark.parametrize(("rule", "start"), [("True", 1000), ("K in (5, 9, 11, 1000)", 1000), ("K == 77", 77)])
+def test_no_rule_is_made_up(rule, start):
+    assert stated(rule, start) is None
+
+
+def test_refused_sizes_are_no_evidence():
+    assert stated("True", 4096, multiple=64) is None

@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpudbg.backends.cpu.refusals import REFUSED, library_of
+from gpudbg.include import FOLDER
 from gpudbg.source.lexer import Directive, Tokens
+from gpudbg.source.outline import Outline
 from gpudbg.source.tree import INCLUDE
 
 _ASM = ("asm", "__asm", "__asm__")
-_OF_INTEREST = re.compile(r"<<\s*<|__shared__|asm|include")
+_OF_INTEREST = re.compile(r"<<\s*<|__shared__|asm|include|return")
 _STORAGE = ("extern", "static", "__device__")
 _KEYWORDS = ("if", "for", "while", "else", "do", "return", "constexpr")
 _HOST_ASSEMBLY = re.compile(r"(?!(?:s|v|ds|buffer)_)\w+")
@@ -26,8 +28,9 @@ class _Edit(NamedTuple):
     text: str
 
 
-def rewrite(_file: Path, text: str) -> str:
-    return _rewritten(text) if _OF_INTEREST.search(text) else text
+def rewrite(file: Path, text: str) -> str:
+    is_ours = file.is_relative_to(FOLDER)  # A return inside a tap must not excuse a thread from a barrier.
+    return _rewritten(text) if _OF_INTEREST.search(text) and not is_ours else text
 
 
 @lru_cache(maxsize=256)
@@ -43,7 +46,8 @@ def _rewritten(text: str) -> str:
 class _Source:
     def __init__(self, text: str) -> None:
         self._text = text
-        self._whole = Tokens(text)
+        self._outline = Outline(Path(), text)
+        self._whole = self._outline.tokens
         # With no `#` the lexer sees no directives, so that macros and every #if branch are rewritten too.
         self._tokens = Tokens(text.replace("#", "@"))
         self._opener = {closing: opening for opening, closing in self._tokens.partner.items()}
@@ -57,10 +61,31 @@ class _Source:
                 yield from self._shared(index)
             elif word in _ASM:
                 yield from self._assembly(index)
+        for offset in self._early_returns():
+            yield self._insert(offset, "GPUDBG_CPU_LEAVING ")
         for directive in self._whole.directives:
             include = INCLUDE.match(self._text, directive.start)
             if include and include[1].startswith("<") and (library := library_of(include[1][1:-1])):
                 yield _Edit(*include.span(), f"#error {REFUSED} {library}")
+
+    def _early_returns(self) -> set[int]:
+        """A kernel's own returns, and any with no value, since a kernel's whole body is often another function."""
+        tokens, whole = self._tokens, self._whole
+        offsets = {
+            tokens.starts[index]
+            for index, word in enumerate(tokens.words)
+            if word == "return" and (tokens[index + 1] == ";" or self._ends_macro(index))
+        }
+        return offsets | {
+            whole.starts[statement.head]
+            for function in self._outline.functions
+            if function.is_kernel
+            for statement in function.body.walk()
+            if whole[statement.head] == "return" and not any(each.is_lambda for each in statement.ancestry())
+        }
+
+    def _ends_macro(self, index: int) -> bool:
+        return self._directive(index) is not None and not any(self._rest_of_statement(index + 1))
 
     def _launch(self, opening: int) -> Iterator[_Edit]:
         tokens = self._tokens

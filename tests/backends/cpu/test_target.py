@@ -1,6 +1,7 @@
 """What the CPU target does beyond the contract: the mistakes that the runtime catches, and its bounds on reads."""
 
 import shutil
+import subprocess
 import threading
 from collections import Counter
 from pathlib import Path
@@ -64,6 +65,22 @@ def test_threads_that_wait_for_ever_are_a_hang(mistake, words, debug):
     fault = fault_of(mistake, debug)
     assert (fault.kind, fault.block, fault.thread) == ("hang", (0, 0, 0), (0, 0, 0))
     assert words in fault.message
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("debug", [True, False])
+@pytest.mark.parametrize(("mistake", "count"), [("goes-round", 4), ("leaves-loop", 5)])
+def test_a_barrier_that_some_threads_run_past_is_a_hang(mistake, count, debug, reverse):
+    fault = fault_of(mistake, debug, reverse=reverse)
+    assert fault.kind == "hang"
+    assert f"{count} of the block's 8 threads never reached this barrier" in fault.message
+
+
+@pytest.mark.parametrize("reverse", ["", "1"])
+@pytest.mark.parametrize("debug", [True, False])
+def test_threads_that_return_block_no_barrier(debug, reverse):
+    program = build(MISTAKES, debug=debug)
+    assert subprocess.run([program, "returning"], env={"GPUDBG_CPU_REVERSE": reverse}).returncode == 0
 
 
 @pytest.mark.parametrize(

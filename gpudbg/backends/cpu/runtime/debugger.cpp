@@ -12,6 +12,8 @@ State gpudbg_cpu_state;
 uint64_t gpudbg_cpu_watched[1 << 20];
 char gpudbg_cpu_message[512];
 __attribute__((noipa)) void gpudbg_cpu_stop() { asm volatile("" ::: "memory"); }
+// The last moment at which to look at device memory.
+__attribute__((noipa, destructor)) void gpudbg_cpu_exit() { asm volatile("" ::: "memory"); }
 }
 
 void tell(Event event) {

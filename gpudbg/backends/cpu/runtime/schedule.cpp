@@ -17,6 +17,7 @@ using Context = void* [5];
 struct Thread {
   Context context;
   bool has_fiber;
+  bool has_returned;  // By a statement, since its last barrier.
   Status status;
   uint3 index;
   Place place;
@@ -98,8 +99,22 @@ __attribute__((noipa)) void give_turn(int number) {
 
 // Meetings.
 
+bool went_round(const Thread& thread) { return thread.status == kDone && !thread.has_returned; }
+
+void report_any_that_went_round() {
+  int count = 0, first = 0;
+  for (int number = thread_count; number--;)
+    if (went_round(threads[number])) count++, first = number;
+  if (!count) return;
+  const uint3 index = threads[first].index;
+  tell(kHang, "%d of the block's %d threads never reached this barrier: thread (%u,%u,%u) ran past it to the kernel's end",
+       count, thread_count, index.x, index.y, index.z);
+  die();
+}
+
 // Called in the thread that waits, so that the debugger finds its line.
 [[noreturn]] void report_stuck(const Thread& self) {
+  if (self.status == kAtBarrier) report_any_that_went_round();
   const int first_lane = state.thread - lane();
   int other = 0;
   for (; other < thread_count - 1; other++) {
@@ -180,27 +195,36 @@ void run_warp(int first) {
   } while (end_a_meeting(threads + first, width));
 }
 
-// As on a GPU, a barrier does not wait for threads that have ended. False when all have.
+void make_ready(Thread& thread) {
+  thread.status = kReady;
+  thread.has_returned = false;
+}
+
+// A barrier does not wait for threads that returned early. False when all have ended.
 bool pass_barrier() {
   int first = -1;
+  bool is_skipped = false;
   ayes = 0;
   for (int number = 0; number < thread_count; number++) {
     const Thread& thread = threads[number];
+    is_skipped |= went_round(thread);
     if (thread.status == kDone) continue;
     if (first < 0) first = number;
     stuck = thread.status == kInWarpMeeting || !same(thread.place, threads[first].place);
     if (stuck) give_turn(thread.status == kInWarpMeeting ? number : first);
     ayes += thread.value;
   }
+  stuck = is_skipped && first >= 0;
+  if (stuck) give_turn(first);
   for (int number = 0; number < thread_count; number++)
-    if (threads[number].status == kAtBarrier) threads[number].status = kReady;
+    if (threads[number].status == kAtBarrier) make_ready(threads[number]);
   return first >= 0;
 }
 
 void run_block() {
   const int warps = (thread_count + warpSize - 1) / warpSize;
   poison_shared();
-  for (int number = 0; number < thread_count; number++) threads[number].status = kReady;
+  for (int number = 0; number < thread_count; number++) make_ready(threads[number]);
   do {
     for (int step = 0; step < warps; step++) run_warp(in_order(step, warps) * warpSize);
   } while (pass_barrier());
@@ -209,6 +233,8 @@ void run_block() {
 }  // namespace
 
 int lane() { return state.thread & (warpSize - 1); }
+
+bool note_return() { return in_kernel && (threads[state.thread].has_returned = true); }
 
 int meet_block(bool aye, Place place) {
   threads[state.thread].value = aye;
@@ -224,7 +250,7 @@ Exchange meet_warp(uint64_t mask, uint64_t value, int source_lane, Place place) 
   return wait(kInWarpMeeting, place).received;
 }
 
-void launch(const Shape& shape, const Work& work) {
+void gpudbg_cpu_launch(const Shape& shape, const Work& work, cudaStream_t) {
   if (in_kernel) {
     tell(kUnsupported, "a launch from inside a kernel");
     die();

@@ -44,6 +44,30 @@ __global__ void order() {
   unwritten = 0;
 }
 
+__global__ void skipping(int* cells, int first, int step) {
+  const auto twice = [](int x) { return 2 * x; };
+  if (twice(threadIdx.x) == 14) return;
+  for (int i = first + threadIdx.x; i < 10; i += step) {
+    cells[i] = 1;
+    __syncthreads();  // S:goes-round S:leaves-loop
+  }
+}
+
+#define LEAVE_IF(condition) if (condition) return
+constexpr void clamp(int& x) { if (x < 10) return; else x = 9; }
+__device__ void finish(int* cells) { cells[0] = 1; }
+__device__ void whole_body(int* cells) {
+  if (threadIdx.x == 0) return;
+  __syncthreads();
+}
+__global__ void returning(int* cells) {
+  LEAVE_IF(threadIdx.x == 1);
+  __syncthreads();
+  if (threadIdx.x == 2) return finish(cells);
+  whole_body(cells);
+}
+static_assert([] { int x = 3; clamp(x); return x; }() == 3);
+
 int main(int, char** argv) {
   const auto is = [&](const char* name) { return strcmp(argv[1], name) == 0; };
   const dim3 grid(1, 2);
@@ -61,6 +85,9 @@ int main(int, char** argv) {
   if (is("shared") || is("dynamic") || is("memcpy") || is("assert") || is("trap"))
     in_kernel<<<grid, 8, 10 * sizeof(int)>>>(cells, argv[1][0], 10);
   if (is("two-barriers")) barriers<<<1, 8>>>(cells);
+  if (is("goes-round")) skipping<<<1, 8>>>(cells, 7, 10);
+  if (is("leaves-loop")) skipping<<<1, 8>>>(cells, 0, 8);
+  if (is("returning")) returning<<<2, 8>>>(cells);
   if (is("lone-shuffle")) half_a_shuffle<<<1, 8>>>(cells);
   if (is("nested")) nested<<<1, 1>>>(cells);
   if (is("order")) order<<<2, 2>>>();

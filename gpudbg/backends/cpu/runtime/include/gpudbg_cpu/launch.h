@@ -27,7 +27,8 @@ void* dynamic_shared();
 struct Shape {
   dim3 grid, block;
   size_t shared;
-  const char* name;
+  const char* name;  // follower.py knows its offset.
+  cudaStream_t stream;
 };
 
 // An argument, for the debugger, which cannot trust an optimised kernel's own account of it.
@@ -56,14 +57,14 @@ struct Work {
   bool optimised;
 };
 
-void launch(const Shape& shape, const Work& work);
+extern "C" void gpudbg_cpu_launch(const Shape& shape, const Work& work, cudaStream_t stream);
 
 // The target knows a kernel's entry by a frame of this file two levels up: `body`, then `call`, then the kernel.
 template <class Call, class... Arguments> void launch_with(const Shape& shape, Call call, Arguments&... arguments) {
   auto body = [=]() mutable { call(arguments...); };
   const auto run = [](void* closure) { (*(decltype(body)*)closure)(); };
   const Passed passed[] = {arguments..., shape};  // An array cannot be empty.
-  launch(shape, {run, &body, sizeof body, passed, sizeof...(arguments), GPUDBG_CPU_OPTIMISED});
+  gpudbg_cpu_launch(shape, {run, &body, sizeof body, passed, sizeof...(arguments), GPUDBG_CPU_OPTIMISED}, shape.stream);
 }
 
 template <class T> T& some();
@@ -77,8 +78,8 @@ template <class Call, class... Parameters> struct Launch {
   Call call;
   Shape shape;
 
-  Launch& on(dim3 grid, dim3 block, size_t shared = 0, cudaStream_t = 0) {
-    shape = {grid, block, shared, shape.name};
+  Launch& on(dim3 grid, dim3 block, size_t shared = 0, cudaStream_t stream = 0) {
+    shape = {grid, block, shared, shape.name, stream};
     return *this;
   }
   template <class... Arguments> static constexpr bool takes_objects() {

@@ -22,7 +22,11 @@ struct Exchange {
 Exchange meet_warp(uint64_t mask, uint64_t value, int source_lane, Place place);
 
 int lane();
+bool note_return();
 
 }  // namespace gpudbg_cpu
+
+// The rewrite puts this before an early `return`, which excuses a thread from barriers. The two stay one statement.
+#define GPUDBG_CPU_LEAVING for (__builtin_is_constant_evaluated() || ::gpudbg_cpu::note_return();;)
 
 [[noreturn]] void __trap();

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -48,7 +48,7 @@ class _Launch:
     def __init__(self, bench: Bench, stack: contextlib.ExitStack) -> None:
         self._bench, self._stack = bench, stack
         self._input, self._bias = _INPUT.copy(), 0
-        self.trials = {
+        self.trials: dict[str, Callable[[], str]] = {
             "stop at a launch": self._enter,
             "arguments": self._arguments,
             "read global memory": self._read,
@@ -107,7 +107,7 @@ class _Stops:
         self._bench, self._stack = bench, stack
         self._values: dict[str, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
         self._errors: dict[str, Exception] = {}
-        self.trials = {
+        self.trials: dict[str, Callable[[], str]] = {
             "stop at stages": self._run,
             "divergent lanes": self._loop,
             "thread variables": self._locals,

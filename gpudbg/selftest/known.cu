@@ -60,6 +60,6 @@ int main(int, char** argv) {
   if (wants("known")) known<<<2, kThreads>>>(in, out, kCount, 2.5f);
   if (wants("wild")) wild<<<2, 32>>>(out, 1ll << 42);
   if (wants("spin")) spin<<<1, 1>>>(out);
-  if (wants("bad-call")) (void)GPU(SetDevice)(1 << 20);
+  if (wants("bad-call")) (void)GPU(Memcpy)(nullptr, values, sizeof values, GPU(MemcpyHostToDevice));
   (void)GPU(DeviceSynchronize)();
 }

@@ -30,6 +30,7 @@ from gpudbg.backends.base import (
 from gpudbg.errors import InputError
 from gpudbg.verdict import Fault
 from tests import machine
+from tests.backends.rocm import standins
 
 SOURCE = machine.FIXTURES / "contract" / "contract.cu"
 LINES = {text.split("// S:")[1]: n for n, text in enumerate(SOURCE.read_text().splitlines(), 1) if "// S:" in text}
@@ -38,11 +39,13 @@ ORIGIN = (0, 0, 0)
 both_builds = pytest.mark.parametrize("debug", [True, False], ids=["debug", "release"])
 
 
-@pytest.fixture(scope="module", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(scope="module", params=["cpu", "rocm", pytest.param("cuda", marks=pytest.mark.gpu)])
 def backend(request):
     if request.param == "cpu":
         machine.tool("g++"), machine.tool("gdb")
-    return registry.load(request.param)
+    # These tests read shared arrays by name. rocm/test_variables.py has the compiler that puts them all at 0.
+    with standins.installed("lds-offsets") if request.param == "rocm" else contextlib.nullcontext():
+        yield registry.load(request.param)
 
 
 @pytest.fixture

@@ -40,3 +40,14 @@ def test_allowed(expression, root):
 def test_refused(expression):
     with pytest.raises(InputError, match=r"^k\.toml:3: `read` cannot be"):
         check_read(expression, "k.toml:3")
+
+
+def test_registers_and_lds_offsets_stand_alone():
+    for expression in ("$v4", "$a[0:3]", "local#0x400", "local#0"):
+        check_read(expression)
+        assert root_name(expression) is None
+    for expression in ("$v4 + 1", "$pc", "$a[3:0]", "$v4=1", "local#As", "local#010", "private_lane#0"):
+        with pytest.raises(InputError, match="stands alone"):
+            check_read(expression)
+    with pytest.raises(InputError):
+        check_read("$v4", key="vars")

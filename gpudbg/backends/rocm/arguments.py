@@ -60,9 +60,9 @@ class Kernel:
 
     @cached_property
     def _declared(self) -> list[str]:
-        """The named arguments that the debug information has."""
-        frames = self._target.debugger.attempt("-stack-list-arguments --no-values 0 0").fields.get("stack-args")
-        return [name for name in frames[0]["args"] if name.isidentifier()] if frames else []
+        """The named arguments that the debug information has. None when the stop is in something inlined."""
+        frames = self._target.debugger.attempt("-stack-list-arguments --no-values").fields.get("stack-args", [])
+        return [name for name in frames[0]["args"] if name.isidentifier()] if len(frames) == 1 else []
 
     def is_debug_build(self, has_lines: bool) -> bool | None:
         """Unoptimised code copies every argument to private memory. Optimised code with lines can still be stopped."""
@@ -107,12 +107,12 @@ class Kernel:
 
     def _argument(self, name: str | None, type_name: str, slot: Slot) -> Argument:
         address = self._dispatch.arguments + slot.offset
-        spelling = f"__typeof__({name})" if name in self._declared else type_name
-        stand_in = f"(*({spelling}*){address:#x})"
-        is_known = bool(spelling) and self._target.number(f"sizeof({stand_in})") == slot.size
-        found = self._target.describe(stand_in) if is_known else None
-        if name and found:
+        stand_in = self._stand_in(name, type_name, slot, address)
+        if name and stand_in:
             self._stand_ins[name] = stand_in
+        # An argument that is optimised out still has its type.
+        typed = name if name in self._declared else stand_in
+        found = self._target.describe(typed) if typed else None
         type_name = found.type if found else type_name
         raw = self._memory.read_global(address, slot.size)
         if isinstance(raw, Missing):
@@ -124,6 +124,15 @@ class Kernel:
         if dtype is None or dtype.itemsize != slot.size:
             return Argument(name, type_name, False, None)
         return Argument(name, type_name, False, dtypes.widen(dtypes.decode(raw, dtype)).item(), dtype)
+
+    def _stand_in(self, name: str | None, type_name: str, slot: Slot, address: int) -> str | None:
+        """The argument where it lies in the kernarg segment, by the first spelling of its type that rocgdb takes."""
+        spellings = [type_name, f"'{type_name}'"] if type_name else []
+        if name in self._declared:
+            said = self._target.debugger.attempt(console(f"whatis {name}")).printed
+            spellings[:0] = re.findall(r"^type = (.+)", said, re.MULTILINE)
+        choices = (f"(*({spelling}*){address:#x})" for spelling in [*spellings, *["void*"] * slot.is_pointer])
+        return next((choice for choice in choices if self._target.number(f"sizeof{choice}") == slot.size), None)
 
 
 def _unreadable(detail: str) -> ToolError:

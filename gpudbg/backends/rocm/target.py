@@ -110,20 +110,23 @@ class RocmTarget(GdbTarget):
     def _await_entry(self, kernel: str, gate: str) -> Entry | Fault | Ended | Interrupted:
         if not self._started and (ended := self.set_off("-exec-run")):
             return ended
+        seen = set()
         while True:
             self._threads.release()
-            if trouble := self._await_event(f"the program had not launched `{kernel}`"):
-                return trouble
+            if silence := self._await_event(f"the program had not launched `{kernel}`"):
+                return silence
             event = self._threads.waiting[0]
             if trouble := self._trouble(event):
                 return trouble
-            if event.wave and event.fields.get("bkptno") == gate and (entry := self._enter(event, kernel, gate)):
-                return entry  # The wave stays waiting: its place may become a site.
+            if event.wave and event.fields.get("bkptno") == gate and event.wave.dispatch not in seen:
+                seen.add(event.wave.dispatch)
+                if entry := self._enter(event, kernel, gate):
+                    return entry  # The wave stays waiting: its place may become a site.
             self._threads.waiting.popleft()
             self._threads.held += [event.thread] if event.wave else self._launches.heed(event)
 
     def _enter(self, event: Event, wanted: str, gate: str) -> Entry | None:
-        """None in a device function that only has the kernel's name."""
+        """None in another instance of the template, or in a device function that only has the kernel's name."""
         dispatch = self._dispatch_of(event)
         kernel = Kernel(self, self._memory, dispatch)
         if not names_kernel(kernel.signature, wanted):
@@ -204,41 +207,41 @@ class RocmTarget(GdbTarget):
                 return stop
             event = threads.take_first(lanes.thread)
         threads.held.append(event.thread)
-        if stop := self._trouble(event) or self._launch.sites.arrivals(event):
-            return stop
-        active, frame = threads.active_lanes(event), event.fields["frame"]
-        if event.wave is None or not active.lanes or "line" not in frame:
-            return self.resume()
-        self._focus = [active.focus()]
+        return self._trouble(event) or self._launch.sites.arrivals(event) or self._position(event) or self.resume()
+
+    def _position(self, event: Event) -> Position | None:
+        lanes, frame = self._threads.active_lanes(event), event.fields["frame"]
+        if event.wave is None or not lanes.lanes or "line" not in frame:
+            return None
+        self._focus = [lanes.focus()]
         here = Arrival(
-            "", arrival.block, self._launch.dispatch.threads(event.wave, active.lanes), event.address, active
+            "", event.wave.block, self._launch.dispatch.threads(event.wave, lanes.lanes), event.address, lanes
         )
         return Position(frame.get("fullname") or frame["file"], int(frame["line"]), here)
 
     def _next_stop(self, leaving: str | None = None) -> Stop:
         """Deals with the stops that have come, up to one of the thread `leaving`. The list is empty if none matters."""
         threads, sites = self._threads, self._launch.sites
-        if trouble := self._await_event("the kernel had not ended"):
-            return trouble
+        if silence := self._await_event("the kernel had not ended"):
+            return silence
         arrivals: list[Arrival] = []
-        unwanted = []
+        unwanted: list[str] = []
+        last: Fault | Ended | Exit | None = None
         while threads.waiting and (event := threads.waiting[0]).thread != leaving:
-            # Such a stop stays waiting, so that the arrivals before it are told first.
-            trouble = self._trouble(event)
-            if trouble or self._launches.is_return(event):
-                break
-            found = sites.arrivals(threads.waiting.popleft())
-            arrivals += found
-            threads.held += [event.thread] * bool(found)
-            unwanted += [] if found else [event.thread] if event.wave else self._launches.heed(event)
+            if last := self._trouble(event) or (Exit() if self._launches.is_return(event) else None):
+                break  # It stays waiting, and the arrivals before it are told first.
+            threads.waiting.popleft()
+            if found := sites.arrivals(event):
+                arrivals += found
+                threads.held.append(event.thread)
+            else:
+                unwanted += [event.thread] if event.wave else self._launches.heed(event)
         sites.set_gate()
         threads.release(unwanted)
         if arrivals:
             self._focus = self.select(arrivals[0])
             return arrivals
-        if trouble:
-            return trouble
-        return self._leave() if threads.waiting and self._launches.is_return(threads.waiting[0]) else []
+        return self._leave() if isinstance(last, Exit) else last or []
 
     def _leave(self) -> Exit:
         """The host thread stays waiting, so that nothing touches the output."""
@@ -277,7 +280,8 @@ class RocmTarget(GdbTarget):
         fault = faults.fault_at(self, self._threads, event, self._dispatch)
         if fault is None and event.wave and event.wave.dispatch is None:
             raise ToolError(
-                "rocgdb does not know which workgroup a wave belongs to: it prints `?` for its coordinates",
+                "rocgdb does not know which workgroup a wave belongs to: it prints `?` for its coordinates, "
+                "or a form that gpudbg does not know",
                 hint="Check that the program leaves HSA_ENABLE_DEBUG as gpudbg sets it, and that the ROCm runtime, "
                 "the driver and rocgdb are of one release.",
             )

@@ -48,7 +48,7 @@ class Threads:
 
     def gather(self, seconds: float) -> bool:
         """Adds the stops that have come to `waiting`. False when none comes in that time."""
-        stops = []
+        stops: list[dict[str, Any]] = []
         while record := self._debugger.next_stop(0 if stops else seconds):
             stops.append(record.fields)
         # The record has no coordinates.

@@ -21,7 +21,6 @@ from gpudbg.recipe.reads import lds_offset, registers
 _FIXED_PATH = re.compile(r"(?:[\w.():]|\[\d+\])+")
 """Names, members and constant subscripts."""
 _NAME = re.compile(r"(?<![\w.])(?<!->)[A-Za-z_][\w:]*")
-_LDS_START = Address("local", 0)
 _NOT_IN_MEMORY = re.compile(r"not located in memory|lvalue|[Aa]ddress requested")
 
 
@@ -54,19 +53,19 @@ class Variables:
     def require_known_lds(self, arrival: Arrival, expression: str) -> None:
         """Some compilers record address 0 for every LDS variable, so that each name would show the same data.
 
-        Address 0 is believed only of a variable that fills LDS, or that is alone there while another lies elsewhere.
+        No address is believed that another variable has too. Address 0 must also be that of a variable that fills
+        LDS, or of one beside others that lie elsewhere.
         """
         lanes = lanes_of(arrival)
         used = list(dict.fromkeys(_NAME.findall(expression)))
-        for name, address in zip(used, self._addresses(lanes, [f"&{name}" for name in used]), strict=True):
-            if address != _LDS_START or self._target.number(f"sizeof({name})") == self._dispatch.shared_size:
-                continue
-            others = [f"&{other}" for other in self._target.names_in_scope(arrival) if other != name]
-            offsets = [at.offset for at in self._addresses(lanes, others) if at and _is_recorded_lds(at)]
-            if not offsets or 0 in offsets:
+        for name, offset in self._recorded_offsets(lanes, used).items():
+            neighbours = [other for other in self._target.names_in_scope(arrival) if other != name]
+            others = self._recorded_offsets(lanes, neighbours).values()
+            is_likely = offset or others or self._target.number(f"sizeof({name})") == self._dispatch.shared_size
+            if offset in others or not is_likely:
                 raise InputError(
                     f"cannot tell where `{name}` lies at stage `{arrival.stage}`: the debug information puts it at "
-                    "LDS address 0, as some compilers do for every __shared__ variable",
+                    f"LDS address {offset}, as some compilers do for every __shared__ variable",
                     hint="Read it through a pointer or a reference in the kernel, give its offset "
                     '(`read = "local#0x400"`, with `dtype` and `shape`), use taps, '
                     "or let gpudbg build the program from `sources`.",
@@ -131,6 +130,11 @@ class Variables:
             rows.append([int(number) for number in listed[1].split(",")][: self._dispatch.wave_size])
         return [values.tobytes() for values in np.array(rows).T.astype("<i4")]
 
+    def _recorded_offsets(self, lanes: Lanes, names: Sequence[str]) -> dict[str, int]:
+        """Of those variables that the debug information puts in LDS."""
+        found = zip(names, self._addresses(lanes, [f"&{name}" for name in names]), strict=True)
+        return {name: at.offset for name, at in found if at and at.space == "local" and not at.is_generic}
+
     def _addresses(self, lanes: Lanes, pointers: Sequence[str]) -> list[Address | None]:
         return [Address.parse(reply) for reply in self._evaluate(lanes, pointers)]
 
@@ -143,10 +147,6 @@ class Variables:
 def _pointer_to(variable: Variable | Described) -> str:
     """With no cast, which would drop the address space."""
     return variable.expression if variable.pointer else f"&({variable.expression})"
-
-
-def _is_recorded_lds(address: Address) -> bool:
-    return address.space == "local" and not address.is_generic
 
 
 def _why(reply: Reply) -> Missing:

@@ -9,7 +9,8 @@ from typing import Any
 from gpudbg.backends.base import Arrival
 from gpudbg.geometry import Dim3, flatten, unflatten
 
-_WAVE = re.compile(r"AMDGPU Wave (\d+:\d+:\d+):\d+ .*?\((\d+),(\d+),(\d+)\)/(\d+)")
+_WAVE = re.compile(r"AMDGPU Wave (\d+:\d+:\d+):\d+ \((\d+),(\d+),(\d+)\)/(\d+)")
+"""Matched whole: a cluster launch adds coordinates, in a form that must not be taken for this one."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Wave:
     @classmethod
     def parse(cls, target_id: str) -> Wave | None:
         """None for a host thread."""
-        if known := _WAVE.match(target_id):
+        if known := _WAVE.fullmatch(target_id):
             return cls(known[1], (int(known[2]), int(known[3]), int(known[4])), int(known[5]))
         return cls(None) if target_id.startswith("AMDGPU Wave") else None
 

@@ -23,13 +23,14 @@ import numpy as np
 from textual import events
 
 from gpudbg.capture.file import save_capture
-from gpudbg.capture.model import Capture, Finding, Launch, Reading, Run
+from gpudbg.capture.model import Capture, Finding, Launch, Place, Reading, Run
 from gpudbg.investigate.options import Options
 from gpudbg.judge.conclusion import conclude
 from gpudbg.session.session import Session
 from gpudbg.tui.app import GpudbgApp
 
 _TWO_FRAMES = 2 / 60
+SOURCE = Path(__file__).resolve().parent.parent / "examples" / "tile_gemm" / "tile_gemm.cu"
 COLUMNS, LINES = 120, 40
 EMPTY_APP = """
 from textual.app import App
@@ -55,6 +56,8 @@ def product_capture(size: int) -> Capture:
     run.at_launch = {**inputs, "C": Reading(np.zeros_like(actual), "global", finding=Finding("seen"))}
     run.at_exit = {**inputs, "C": Reading(actual, "global", finding=Finding("wrong", expected, wrong=wrong))}
     capture = Capture("gemm", "cpu", False, runs=[run])
+    capture.sources = {SOURCE.name: SOURCE.read_text()}
+    capture.places = {"launch": Place(SOURCE.name, 15), "exit": Place(SOURCE.name, 73)}
     capture.verdict = conclude(capture)
     return capture
 

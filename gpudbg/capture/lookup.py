@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from gpudbg.capture.model import Capture, Reading, Visit
 
 Block = int | Sequence[int]
-Masked = np.ma.MaskedArray[Any, Any]
+# In quotes, because numpy.ma is slow to import.
+Masked: TypeAlias = "np.ma.MaskedArray[Any, Any]"
 
 
 def _tensors(capture: Capture, stage: str) -> dict[str, Reading]:

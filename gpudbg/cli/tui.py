@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from pathlib import Path
 
 import click
@@ -22,6 +23,7 @@ _QUICKLY_READ = 16 << 20
 @interactive.recipe_option
 def command(path: Path, options: Options, params: dict[str, Param], judge_by: Path | None) -> int:
     """Run a recipe, or open a capture, and explore from the first bad cell. Press ? for the keys."""
+    gc.disable()  # Until the first screen is drawn: start-up makes no garbage, and collecting is a tenth of its time.
     glance = judge_by is None and path.is_file() and is_capture(path) and path.stat().st_size > _QUICKLY_READ
     with interactive.opened(path, options, params, judge_by, glance=glance) as session:
         interactive.take_turns(session, Cue.TUI, "open" if glance else None if is_capture(path) else "run")

@@ -28,7 +28,7 @@ from gpudbg.view.zoom import level_to_fit, patches
 
 _MOST_PATCHES = 128
 _FEWEST_PIXELS = 96
-_TABLE_ROWS, _TABLE_COLUMNS = 6, 6
+_TABLE_ROWS, _TABLE_COLUMNS = 6, 5
 _LINES_OF_CONTEXT = 4
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 

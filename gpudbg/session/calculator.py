@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import builtins
+import io
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from types import SimpleNamespace
@@ -26,38 +28,37 @@ class Calculator:
     def names(self, focus: Focus | None) -> list[str]:
         return [name for name in (*self._assigned, *_providers(focus)) if name.isidentifier()]
 
-    def run(self, line: str, focus: Focus | None, also_known: Iterable[str]) -> str | None:
-        """What an expression gives; None for a statement. Names that the user assigns stay."""
+    def run(self, line: str, focus: Focus | None, commands: Iterable[str]) -> str:
+        """What it prints, and what it gives if it ends in an expression. Names that the user assigns stay."""
         try:
-            tree = ast.parse(line, "<typed>")
-            used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
-            given = {name: make() for name, make in _providers(focus).items() if name in used - self._assigned.keys()}
-            scope = {**given, **self._assigned}
-            last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
-            with np.errstate(all="ignore"):
-                exec(compile(tree, "<typed>", "exec"), scope)
-                value = (
-                    eval(compile(ast.Expression(last.value), "<typed>", "eval"), scope)
-                    if isinstance(last, ast.Expr)
-                    else None
-                )
-            self._assigned = {name: new for name, new in scope.items() if name not in given or new is not given[name]}
-            del self._assigned["__builtins__"]
-            return None if value is None else _shown(value)
+            return self._run(ast.parse(line, "<typed>"), focus)
         except GpudbgError:
             raise
-        except (NameError, SyntaxError) as error:
-            word = error.name if isinstance(error, NameError) else line.split()[0]
-            near = suggest(word or "", (*also_known, *self.names(focus)))
-            hint = near if near.startswith("Did") else "Use `help` for the commands and names."
-            problem = (
-                f"`{word}` is no command or name"
-                if isinstance(error, NameError)
-                else f"no command, and not Python: {error.msg}"
-            )
-            raise InputError(problem, hint=hint) from error
+        except NameError as error:
+            raise self._unknown(f"`{error.name}` is no command or name", error.name or "", focus, commands) from error
+        except SyntaxError as error:
+            raise self._unknown(f"no command, and not Python: {error.msg}", line.split()[0], focus, commands) from error
         except (Exception, SystemExit) as error:
             raise InputError(f"{type(error).__name__}: {error}") from error
+
+    def _run(self, tree: ast.Module, focus: Focus | None) -> str:
+        printed = io.StringIO()
+        used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} - self._assigned.keys()
+        given = {name: make() for name, make in _providers(focus).items() if name in used}
+        given |= {"print": partial(print, file=printed), "__builtins__": builtins}
+        scope = {**given, **self._assigned}
+        last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+        with np.errstate(all="ignore"):
+            exec(compile(tree, "<typed>", "exec"), scope)
+            if isinstance(last, ast.Expr):
+                value = eval(compile(ast.Expression(last.value), "<typed>", "eval"), scope)
+                printed.write("" if value is None else _shown(value))
+        self._assigned = {name: new for name, new in scope.items() if name not in given or new is not given[name]}
+        return printed.getvalue().removesuffix("\n")
+
+    def _unknown(self, problem: str, word: str, focus: Focus | None, commands: Iterable[str]) -> InputError:
+        near = suggest(word, (*commands, *self.names(focus)))
+        return InputError(problem, hint=near if near.startswith("Did") else "Use `help` for the commands and names.")
 
 
 def _shown(value: Any) -> str:

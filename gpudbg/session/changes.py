@@ -64,6 +64,8 @@ def read_anew(session: Session, edit: Edit, spot: Spot | None) -> Iterator[Reply
     goal = spot if spot and spot.stage not in ENDS else halt.spot
     if goal.block is None:
         goal = replace(halt.spot, stage=goal.stage, buffer=goal.buffer)
+    if goal.stage not in (stage.name for stage in session.recipe().stages):
+        goal = replace(goal, stage="launch", buffer="")
     try:
         yield from session.driver.come_back_to(goal)
     except GpudbgError:

@@ -108,7 +108,10 @@ class Driver:
         yield from self._go(stepper or self._start(None), is_wanted, "")
 
     def come_back_to(self, spot: Spot) -> Iterator[Reply]:
-        """Starts afresh and runs to that visit: a new stage or watch needs a new build, and a block may be past."""
+        """Starts afresh and runs to that visit: a new stage or watch needs a new build, and a block may be past.
+
+        `launch` stands for any stage.
+        """
 
         def is_wanted(visit: Visit) -> bool:
             return spot.stage in (visit.stage, "launch") and visit.iteration >= (spot.iteration or 0)
@@ -149,7 +152,7 @@ class Driver:
             stepper.live.cut_short(_KILLED)
             self._publish(stepper, session.browser.here().spot)
         session.workbook, self._investigation = book, investigation
-        if self._session.interrupted:
+        if session.interrupted:
             investigation.interrupt()
         return investigation
 

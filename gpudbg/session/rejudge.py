@@ -158,17 +158,25 @@ def _keep_only(run: Run, recipe: Recipe) -> None:
 
 
 def _with_own_findings(capture: Capture) -> Capture:
-    """Shares the arrays. A judgement that fails half way then leaves the original as it was."""
+    """Shares the whole arrays. A judgement that fails half way then leaves the original as it was."""
 
     def copied(readings: dict[str, Reading]) -> dict[str, Reading]:
-        return {name: replace(reading) for name, reading in readings.items()}
+        # A live run goes on filling those that are not whole.
+        return {
+            name: replace(each)
+            if each.valid is None
+            else replace(each, values=each.values.copy(), valid=each.valid.copy())
+            for name, each in readings.items()
+        }
 
     runs = [
         replace(
             run,
             at_launch=copied(run.at_launch),
             at_exit=copied(run.at_exit),
-            visits=[replace(visit, buffers=copied(visit.buffers)) for visit in run.visits],
+            visits=[
+                replace(visit, arrived=visit.arrived.copy(), buffers=copied(visit.buffers)) for visit in run.visits
+            ],
             doubts=list(run.doubts),
             counts=list(run.counts),
         )

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
-import subprocess
 import threading
 from collections.abc import Iterator
 from dataclasses import replace
@@ -205,18 +203,6 @@ class Session:
             self._warned = name
             raise InputError("what was set up is not saved", hint=f"Use `save`, or `{name}` again to lose it.")
 
-    def open_editor(self, file: str, line: int) -> str | None:
-        """Needs the terminal to itself. Returns what went wrong, if anything."""
-        editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
-        try:
-            words = shlex.split(editor)
-            has_goto = Path(words[0]).name in ("code", "codium")
-            path = (self.book().path.parent / file).absolute()
-            subprocess.run([*words, *(("-g", f"{path}:{line}") if has_goto else (f"+{line}", str(path)))], check=False)
-        except (OSError, ValueError, IndexError) as error:
-            return f"Cannot start the editor `{editor}`: {error}. Set $EDITOR."
-        return None
-
     def _work(self, line: str, listener: Listener) -> None:
         failure = None
         try:
@@ -256,7 +242,8 @@ class Session:
 
 def _parse(line: str) -> tuple[Command, str] | None:
     """None for a blank line or a comment. What is no command is Python."""
-    line = line.strip()
+    # Python's own `exit()` would close the terminal's input.
+    line = re.sub(r"^(exit|quit|help)\(\)$", r"\1", line.strip())
     if not line or line.startswith("#"):
         return None
     found = _COMMAND_LINE.fullmatch(line)

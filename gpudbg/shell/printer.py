@@ -14,6 +14,7 @@ from gpudbg.errors import GpudbgError
 from gpudbg.report import maps
 from gpudbg.report.text import print_verdict
 from gpudbg.session.browser import Focus
+from gpudbg.session.editor import open_editor
 from gpudbg.session.halt import place_in_sight
 from gpudbg.session.registry import Cue, Reply
 from gpudbg.session.session import Session
@@ -45,7 +46,7 @@ class Printer:
             self._out.print("It takes effect at the next `run`.", style="dim")
         elif reply is Cue.EDIT:
             if place := place_in_sight(self._session.browser.here(), self._session.halt):
-                self.reply(self._session.open_editor(place.file, place.line) or "`run` rebuilds it.")
+                self.reply(open_editor(place.file, place.line))
         elif draw := {
             Cue.MAPS: self._maps,
             Cue.CELL: self._cell,

@@ -21,6 +21,7 @@ from textual.widgets import Input
 from gpudbg.errors import GpudbgError
 from gpudbg.report.text import render
 from gpudbg.session import commands
+from gpudbg.session.editor import open_editor
 from gpudbg.session.registry import Cue, Reply
 from gpudbg.session.session import Listener, Session
 from gpudbg.tui import keys, themes
@@ -91,9 +92,9 @@ class GpudbgApp(App[Cue]):
         self.failure: GpudbgError | None = None
         self._first_line = first_line
         self._rerun = False
-        self.register_theme(themes.DARK)
-        self.register_theme(themes.LIGHT)
-        self.theme = themes.first_theme()
+        for theme in (themes.DARK, themes.LIGHT, themes.GREY):
+            self.register_theme(theme)
+        self.theme = themes.first_theme(colour=not self.no_color)
         self.maps, self.source, self.output, self.prompt = Maps(), Source(), Output(), Prompt(session)
         self._title_bar, self._pipeline, self._findings, self._blocks, self._cell = (
             Title(), Pipeline(), Findings(), Blocks(), Cell()
@@ -112,8 +113,7 @@ class GpudbgApp(App[Cue]):
         self._panes = list(self.query(Pane))
         self._ticker = self.set_interval(0.1, self._tick, pause=True)
         self.sync()
-        if self._first_line:
-            self.call_after_refresh(self.action_run_line, self._first_line)
+        self.call_after_refresh(self._begin)
 
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
         for name, command in commands.every().items():
@@ -148,9 +148,6 @@ class GpudbgApp(App[Cue]):
         self._ticker.pause()
         self.sync()
         is_first, self._first_line = line == self._first_line, None
-        if is_first:
-            # Otherwise each full collection walks all that was imported, and a key waits 50 ms for it.
-            gc.freeze()
         if error and is_first and line == "open":
             # What is on screen came from a file that has turned out to be damaged.
             self.failure = error
@@ -228,6 +225,13 @@ class GpudbgApp(App[Cue]):
         self.action_back_out()
         self.action_run_line(event.value)
 
+    def _begin(self) -> None:
+        # Otherwise each full collection walks all that was imported, and a key waits 50 ms for it.
+        gc.freeze()
+        gc.enable()
+        if self._first_line:
+            self.action_run_line(self._first_line)
+
     def _start(self, line: str) -> None:
         self.session.start(line, _Relay(self, line))
         self.busy, self.activity, self._rerun = line.strip(), "", False
@@ -249,5 +253,5 @@ class GpudbgApp(App[Cue]):
     def _edit(self) -> None:
         if self.source.listing:
             with contextlib.suppress(SuspendNotSupported), self.suspend():
-                problem = self.session.open_editor(self.source.listing.file, self.source.line)
-                self.output.add("edit", Text(printable(problem or "Press r to rebuild and run.")))
+                said = open_editor(self.source.listing.file, self.source.line)
+                self.output.add("edit", Text(printable(said)))

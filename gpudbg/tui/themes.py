@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 
 from textual.theme import Theme
 
@@ -34,8 +35,11 @@ LIGHT = Theme(
     variables={"text-error": "#c81e1e", "text-success": "#157347", "text-accent": "#9a5b00", "text-warning": "#8a6100"},
 )
 
+# Textual turns colours to grey, and red would be the dimmest text on the screen.
+GREY = replace(DARK, name="gpudbg-grey", variables=dict.fromkeys(DARK.variables, "#ffffff"))
 
-def first_theme() -> str:
+
+def first_theme(*, colour: bool) -> str:
     """Many terminals give their background's colour number last in $COLORFGBG."""
     is_light = os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15")
-    return LIGHT.name if is_light else DARK.name
+    return LIGHT.name if is_light else DARK.name if colour else GREY.name

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from gpudbg import geometry
@@ -48,9 +48,9 @@ def status_of(reading: Reading) -> Status:
 
 
 class Atlas:
-    """An index of a capture as it is now. A run that goes on afterwards does not change it."""
+    """An index of a judged capture."""
 
-    def __init__(self, capture: Capture, live: Run | None = None) -> None:
+    def __init__(self, capture: Capture) -> None:
         self.capture = capture
         self.verdict = capture.verdict
         self.launch: Launch | None = next((run.launch for run in capture.runs if run.launch), None)
@@ -59,7 +59,7 @@ class Atlas:
         self._poisoned = [run for run in capture.runs if run.purpose == "poison"]
         for run in capture.runs:
             if run.purpose in ("output", "stages", "repeat"):
-                self._shelve(run, is_live=run is live)
+                self._shelve(run)
         self.stages = self._pipeline()
         self.passes: dict[tuple[Dim3, int], Status] = {}
         """The worst status of any stage, for each block and iteration that was read."""
@@ -106,9 +106,12 @@ class Atlas:
         return Spot(wanted.stage, next(telling, next(iter(shelf.readings), "")), *key)
 
     def opening(self) -> Spot | None:
-        """What to show first: the first bad buffer, or else the stage that most needs a look."""
+        """What to show first: the first bad buffer, the last good one before a fault, or what most needs a look."""
         if self.verdict and (bad := self.verdict.first_bad):
             return self.nearest(Spot(bad.stage, bad.buffer, bad.block, bad.iteration))
+        if self.verdict and self.verdict.fault:
+            good = self.verdict.last_good
+            return self.nearest(Spot(good.stage, "", good.block, good.iteration) if good else Spot("launch"))
         for status in (*_TROUBLES, "right", "copied", "seen"):
             for stage in self.stages if status in _TROUBLES else reversed(self.stages):
                 for key, shelf in self._shelves.get(stage, {}).items():
@@ -136,20 +139,20 @@ class Atlas:
                     return visit.buffers.get(spot.buffer)
         return None
 
-    def _shelve(self, run: Run, *, is_live: bool) -> None:
+    def _shelve(self, run: Run) -> None:
         for stage, tensors in zip(ENDS, (run.at_launch, run.at_exit), strict=True):
             if tensors:
-                self._offer(Spot(stage), _shelf(run, None, tensors), wins=False)
-        for visit in list(run.visits):
+                self._offer(Spot(stage), _shelf(run, None, tensors))
+        for visit in run.visits:
             spot = Spot(visit.stage, "", visit.block, visit.iteration)
-            self._offer(spot, _shelf(run, visit, visit.buffers), wins=is_live)
+            self._offer(spot, _shelf(run, visit, visit.buffers))
 
-    def _offer(self, spot: Spot, shelf: Shelf, *, wins: bool) -> None:
+    def _offer(self, spot: Spot, shelf: Shelf) -> None:
         """Where several runs read the same thing, a run in which it is wrong is the one to see."""
         shelves = self._shelves.setdefault(spot.stage, {})
         held = shelves.get((spot.block, spot.iteration))
         is_later_visit = held is not None and shelf.visit is not None and held.status != "wrong"
-        if held is None or wins or is_later_visit or (shelf.status == "wrong" and held.status != "wrong"):
+        if held is None or is_later_visit or (shelf.status == "wrong" and held.status != "wrong"):
             shelves[spot.block, spot.iteration] = shelf
 
     def _pipeline(self) -> dict[str, Status]:
@@ -161,6 +164,4 @@ class Atlas:
 
 
 def _shelf(run: Run, visit: Visit | None, readings: Mapping[str, Reading]) -> Shelf:
-    # Copies, because judging again replaces each reading's finding.
-    copies = {name: replace(reading) for name, reading in list(readings.items())}
-    return Shelf(run, visit, copies, worst(map(status_of, copies.values())) if copies else "seen")
+    return Shelf(run, visit, readings, worst(map(status_of, readings.values())) if readings else "seen")

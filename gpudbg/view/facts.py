@@ -45,7 +45,12 @@ def cell_facts(sheet: Sheet, cursor: Index) -> list[Fact]:
 def sheet_facts(sheet: Sheet) -> list[Fact]:
     finding = sheet.finding
     notes = (*finding.doubts, *finding.remarks)
-    facts = [("map", finding.formula), ("bound", finding.tolerance), *(("note", note) for note in notes)]
+    facts = [
+        ("pattern", finding.patterns[0].message if finding.patterns else None),
+        ("map", finding.formula),
+        ("bound", finding.tolerance),
+        *(("note", note) for note in notes),
+    ]
     return [(label, text) for label, text in facts if text]
 
 

@@ -41,7 +41,12 @@ def listing(atlas: Atlas, file: str) -> Listing:
 
 
 def place_of(atlas: Atlas, stage: str) -> Place | None:
-    places = atlas.capture.places
+    """The stage's place, but for the last one before a fault, the fault's."""
+    places, verdict = atlas.capture.places, atlas.verdict
+    fault = verdict.fault if verdict and not verdict.first_bad else None
+    last = verdict.last_good.stage if verdict and verdict.last_good else "launch"
+    if fault and fault.line and fault.file in atlas.capture.sources and stage == last:
+        return Place(fault.file, fault.line)
     return places.get(stage) or next(iter(places.values()), None)
 
 

@@ -22,7 +22,7 @@ def summary(verdict: Verdict) -> list[Fact]:
         count = f"{bad.wrong:,} of {bad.total:,} wrong{f', {bad.where}' if bad.where else ''}"
         rows.append(("first bad", _joined(spot.name, short_place(bad.file, bad.line), count)))
     rows += [("pattern", pattern.message) for pattern in verdict.patterns[:1]]
-    if bad and (good := verdict.last_good):
+    if good := verdict.last_good:
         rows.append(("last good", _joined(good.stage, short_place(good.file, good.line))))
     rows += [("or", pattern.message) for pattern in verdict.patterns[1:]]
     rows += [("because", reason) for reason in verdict.reasons]

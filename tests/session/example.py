@@ -1,4 +1,4 @@
-"""The worked example, with its stages taken away, for a session to find the bug in."""
+"""Programs for live sessions: the worked example with its stages taken away, and a kernel that never ends."""
 
 import json
 import shutil
@@ -11,6 +11,20 @@ BUG = "    ATile b_tile;\n"
 COMMENT = "# The output is wrong, and nobody knows why.\n"
 TILE_LAYOUT = "((4,8,2,2),(2,2,4)):((128,1,32,0),(64,512,8))"
 B_TILE = "tile(B, (64, 16), (bx, it))"
+SPINNING = """
+__global__ void spin(volatile int* flag) {
+  int seen = 7;
+  while (*flag == 0) {}
+}
+int main() { int* flag; cudaMalloc(&flag, 4); cudaMemset(flag, 0, 4); spin<<<1, 1>>>(flag); cudaDeviceSynchronize(); }
+"""
+
+
+def spinning(folder):
+    (folder / "spin.cu").write_text(SPINNING)
+    recipe = 'kernel = "spin"\n[program]\nsources = ["spin.cu"]\n[[stage]]\nname = "wait"\nbefore = "while"\n'
+    (folder / "spin.toml").write_text(recipe + "buffers.seen = {}\n")
+    return folder / "spin.toml"
 
 
 def without_stages(folder):

@@ -9,6 +9,7 @@ from gpudbg.errors import InputError
 from gpudbg.investigate.options import Options
 from gpudbg.session import commands
 from gpudbg.session.completion import complete
+from gpudbg.session.halt import place_in_sight
 from gpudbg.session.session import Session
 from gpudbg.view.atlas import Spot
 from tests import machine
@@ -109,6 +110,12 @@ def test_a_watch_that_cannot_be_read_is_not_kept_and_the_place_is(opened):
     assert session.browser.focus.atlas.reading(Spot("summed", "sum", (0, 0, 0), 0))
     do(session, "continue")
     assert session.halt.spot == Spot("summed", "", (0, 0, 0), 1)
+
+
+def test_a_stage_that_is_dropped_live_is_stopped_at_no_more(opened):
+    session = opened("twice.toml")
+    do(session, "start\ndrop shared")
+    assert session.halt.spot.stage == "summed" and "shared" not in session.browser.focus.atlas.stages
 
 
 def test_a_clean_verdict_does_not_cover_a_watch_that_was_never_read(opened):
@@ -250,3 +257,17 @@ def test_a_missing_cell_is_masked_and_exported_as_nan(tmp_path):
 def test_the_manual_lists_every_command():
     manual = (machine.ROOT / "docs" / "tui.md").read_text()
     assert [name for name in commands.every() if f"`{name}" not in manual] == []
+
+
+def test_python_prints_into_the_reply_and_keeps_its_names(opened):
+    session = opened("twice.gpudbg")
+    assert do(session, "run = [int(x) for x in X if x > it * 14]\nprint(run); len(run)") == ["[15, 16]\n2"]
+
+
+def test_a_fault_opens_on_the_last_good_visit_and_the_faulting_line(folder, tmp_path):
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "twice.cu").write_text(SOURCE.replace("out[at]", "out[at - 1]"))
+    session = Session(Options(backend="cpu"))
+    (verdict,) = do(session, f"open {tmp_path}/twice.toml\nrun")
+    focus = session.browser.focus
+    assert (verdict.verdict, focus.spot.stage, place_in_sight(focus, None).line) == ("fault", "summed", 11)

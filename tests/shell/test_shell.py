@@ -102,3 +102,15 @@ def test_foreign_text_is_printed_as_text(tmp_path):
 def test_the_tui_refuses_a_pipe(capture):
     done = piped("", "tui", capture)
     assert done.returncode == 2 and "needs a terminal" in done.stderr
+
+
+def test_ctrl_c_stops_a_kernel_that_spins_and_keeps_the_prompt(tmp_path):
+    with Terminal("shell", example.spinning(tmp_path), "--backend", "cpu", cwd=tmp_path, VISUAL="echo") as shell:
+        shell.prompt()
+        assert "stopped at wait" in shell.enter("start")
+        shell.child.send("continue\r")
+        shell.until("running on")
+        shell.child.sendintr()
+        assert "stopped interrupted" in shell.prompt()
+        assert "spin.cu:4" in shell.enter("gdb backtrace")
+        assert f"+4 {tmp_path}/spin.cu" in shell.enter("edit")

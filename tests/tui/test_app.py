@@ -76,6 +76,10 @@ async def test_the_mouse_and_the_palette(capture):
         await screen.press("ctrl+p", *"first")
         await screen.pilot.pause(0.4)
         assert "b_tile[32, 0]" in await screen.press("enter")
+        await screen.press("ctrl+p", *"goto")
+        await screen.pilot.pause(0.4)
+        await screen.press("enter")
+        assert "block (1,0,0), iteration 3" in await screen.press(*"1 3", "enter")
 
 
 async def test_a_capture_is_judged_again_and_exported(capture, tmp_path):
@@ -130,20 +134,8 @@ async def test_a_dead_debugger_leaves_what_was_read_on_screen_and_savable(tmp_pa
     assert (kept.array("global", "a_global") == kept.expected("global", "a_global")).all()
 
 
-SPINNING = """
-__global__ void spin(volatile int* flag) {
-  int seen = 7;
-  while (*flag == 0) {}
-}
-int main() { int* flag; cudaMalloc(&flag, 4); cudaMemset(flag, 0, 4); spin<<<1, 1>>>(flag); cudaDeviceSynchronize(); }
-"""
-
-
 async def test_the_screen_answers_while_the_kernel_runs_and_can_interrupt_it(tmp_path):
-    (tmp_path / "spin.cu").write_text(SPINNING)
-    recipe = 'kernel = "spin"\n[program]\nsources = ["spin.cu"]\n[[stage]]\nname = "wait"\nbefore = "while"\n'
-    (tmp_path / "spin.toml").write_text(recipe + "buffers.seen = {}\n")
-    async with opened(tmp_path / "spin.toml") as screen:
+    async with opened(example.spinning(tmp_path)) as screen:
         assert "▶ at wait" in await screen.press("c")
         await screen.pilot.press("c", "c")
         assert "still under way" in screen.text

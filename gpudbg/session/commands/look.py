@@ -12,7 +12,6 @@ from gpudbg.session import commands, words
 from gpudbg.session.browser import Browser
 from gpudbg.session.registry import Cue, Reply, command, misused
 from gpudbg.view.atlas import status_of
-from gpudbg.view.listing import place_of
 from gpudbg.view.orders import OrderName
 from gpudbg.view.palette import STATUS_MARKS
 from gpudbg.view.summary import short_place
@@ -48,7 +47,7 @@ def stages(session: Session, _: str) -> Iterator[Reply]:
         shelf = atlas.shelf(atlas.nearest(replace(focus.spot, stage=stage)))
         marks = {name: STATUS_MARKS[status_of(reading)] for name, reading in (shelf.readings if shelf else {}).items()}
         names = (spot.buffer for spot in spots if spot.stage == stage and spot.buffer)
-        place = place_of(atlas, stage)
+        place = atlas.capture.places.get(stage)
         where = short_place(place.file, place.line) if place else ""
         buffers = "  ".join(f"{name} {marks.get(name, STATUS_MARKS['unexamined'])}" for name in names)
         rows.append(f"{'▸' if stage == focus.spot.stage else ' '} {stage:<12} {status:<11} {where:<20} {buffers}")
@@ -167,5 +166,5 @@ def calculate(session: Session, line: str) -> Iterator[Reply]:
     Names: actual, expected and wrong for the buffer in sight; this stage's buffers; STAGE.BUFFER; the tensors
     at launch; the params; bx, by, bz, it; np, tile and capture. Cells that were not read are masked.
     """
-    if (shown := session.calculator.run(line, session.browser.focus, commands.every())) is not None:
+    if shown := session.calculator.run(line, session.browser.focus, commands.every()):
         yield shown

@@ -151,7 +151,10 @@ def drop(session: Session, name: str) -> Iterator[Reply]:
         raise InputError(f"`{spot.stage}` is built in", hint="`key expect=` leaves a tensor unjudged.")
     if spot.buffer:
         changes.set_up(session, lambda draft: draft.remove_buffer(spot.stage, spot.buffer), replace(spot, buffer=""))
+    elif session.halt and len(session.recipe().stages) > 1:
+        yield from changes.read_anew(session, lambda draft: draft.remove_stage(spot.stage), None)
     else:
+        session.driver.close()
         changes.set_up(session, lambda draft: draft.remove_stage(spot.stage), None)
     yield f"Dropped `{spot.name}`."
 

@@ -26,7 +26,7 @@ _FAR = 1 << 40
 _WHEEL_PATCHES = 4
 _NOTHING_HERE = {
     "unexamined": "This stage has not been examined. Press r to run.",
-    "unreached": "No watched block reached this stage.",
+    "unreached": "This stage was not reached.",
 }
 
 

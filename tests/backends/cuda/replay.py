@@ -42,8 +42,9 @@ def main():
         token, command = re.fullmatch(r"(\d+)(.*)\n", line).groups()
         is_setting = re.match(r'-gdb-set|-interpreter-exec console "(set|handle) ', command)
         unknown = ["^done" if is_setting else '^error,msg="not in the recording"']
-        for output in remaining[0].get(key(command), unknown):
-            if output.startswith("*stopped"):
+        outputs = remaining[0].get(key(command), unknown)
+        for output in outputs:
+            if output.startswith("*stopped") and "^running" in outputs:
                 remaining.pop(0)
                 if '"SIGINT"' in output:
                     signal.sigwait([signal.SIGINT])

@@ -71,12 +71,7 @@ class RocmTarget(GdbTarget):
             stack.enter_context(gpu_turn(settings.progress))
             super().__init__(debugger, replace(command, env={**command.env, **ENVIRONMENT}), settings, _SETUP)
             stack.callback(super().close)
-            probe = self.debugger.attempt("-info-gdb-mi-command lane-info").fields
-            if probe.get("command", {}).get("exists") != "true":
-                raise ToolError(
-                    f"{self.debugger.name} cannot show the lanes of a wave, so it is no rocgdb, or a very old one",
-                    hint="Install ROCm's rocgdb, or name it with --debugger.",
-                )
+            self._require_lanes()
             self._launches = Launches(self.debugger)
             self._held = stack.pop_all()
         self._threads = Threads(self.debugger)
@@ -84,6 +79,14 @@ class RocmTarget(GdbTarget):
         self._current: _Launch | None = None
         self._focus: list[str] = []
         """Selects the thread that the caller last heard of."""
+
+    def _require_lanes(self) -> None:
+        probe = self.debugger.attempt("-info-gdb-mi-command lane-info").fields
+        if probe.get("command", {}).get("exists") != "true":
+            raise ToolError(
+                f"{self.debugger.name} cannot show the lanes of a wave, so it is no rocgdb, or a very old one",
+                hint="Install ROCm's rocgdb, or name it with --debugger.",
+            )
 
     def close(self) -> None:
         self._held.close()

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import re
+from functools import cache
 from typing import Any
 
 import ml_dtypes
@@ -46,6 +47,7 @@ _SPELLINGS = {
 }
 NAMES = tuple(_SPELLINGS)
 _BY_SPELLING = {spelling: name for name, more in _SPELLINGS.items() for spelling in (name, *more.split())}
+_PIECE = 1 << 18
 _PACKED = ("float4_e2m1fn", "int4", "uint4")
 
 
@@ -59,6 +61,7 @@ def parse(spelling: str, place: str | None = None) -> DType:
     return dtype
 
 
+@cache
 def is_float(dtype: DType) -> bool:
     return "float" in dtype.name
 
@@ -96,6 +99,16 @@ def bits(values: Array) -> Array:
     """A view of each element's bits, for comparisons that must tell one NaN or zero from another."""
     size = values.dtype.itemsize
     return values.view(f"u{size}" if size <= 8 else f"V{size}")
+
+
+def same_bits(one: Array, other: Array) -> bool:
+    """A piece at a time, which needs no array of their size and stops at the first difference."""
+    if one is other:
+        return True
+    if (one.shape, one.itemsize) != (other.shape, other.itemsize):
+        return False
+    first, second = bits(one).reshape(-1), bits(other).reshape(-1)
+    return all(np.array_equal(first[at : at + _PIECE], second[at : at + _PIECE]) for at in range(0, one.size, _PIECE))
 
 
 def widen(values: Array) -> Array:

@@ -8,6 +8,7 @@ import itertools
 import re
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -91,13 +92,20 @@ class LiveRun:
         arguments = self._run_to_launch()
         if self.run.launch is None:
             return
-        self._check_blocks(self.run.launch)
         names = launch_names(self.recipe, self.run.launch)
         self._tensors = [tensors.locate(tensor, self.target, arguments, names) for tensor in self.recipe.tensors]
         self._read_at_launch()
-        if self.watcher:
-            self.watcher.arm(self.target, self.run)
         self.running = True
+        self.watch(self.plan, self.watcher)
+
+    def watch(self, plan: Plan, watcher: Watcher | None) -> None:
+        """For a run that was started before it was known where to look, and is still at the kernel's entry."""
+        self.plan, self.watcher = plan, watcher
+        self.run.stages = tuple(stage.name for stage in plan.stages)
+        self.run.blocks, self.run.iterations = plan.blocks, plan.iterations
+        if self.run.launch and watcher:
+            self._check_blocks(self.run.launch)
+            watcher.arm(self.target, self.run)
 
     def advance(self) -> bool:
         """To the next stop. False once the kernel has ended."""
@@ -128,11 +136,15 @@ class LiveRun:
         if self._target is not None:
             self._target.interrupt()
 
-    def close(self) -> None:
+    def end(self) -> None:
+        """Leaves `run` as it will stay."""
         if self.running and not self.run.cut_short:
             self.run.cut_short = INTERRUPTED
         self.running = False
         self.run.seconds = self.run.seconds or time.monotonic() - self._started
+
+    def close(self) -> None:
+        self.end()
         if self._target is not None:
             self._target.close()
 
@@ -184,23 +196,27 @@ class LiveRun:
                 )
 
     def _read_at_launch(self) -> None:
-        readings = {each.tensor.name: each.read(self.target) for each in self._tensors}
-        wanted = {each.tensor.name: self._wanted(each.tensor, readings[each.tensor.name]) for each in self._tensors}
-        changed = [
-            (each, values)
-            for each in self._tensors
-            if (values := wanted[each.tensor.name]) is not None and not _same(values, readings[each.tensor.name].values)
-        ]
-        for each, values in changed:
-            each.write(self.target, values)
-        for each in self._tensors:
-            name = each.tensor.name
-            if any(each.overlaps(other) for other, _ in changed):
-                readings[name] = each.read(self.target)
-            values = wanted[name]
-            if values is not None and _same(values, readings[name].values):
-                readings[name].values = values  # One copy serves all the runs.
-            self.run.hashes[f"tensor:{name}"] = hashlib.sha256(_octets(readings[name].values).data).hexdigest()
+        # Hashing goes on while the debugger reads the next tensor.
+        with ThreadPoolExecutor(1) as hashing:
+            readings, digests, changes = {}, {}, []
+            for each in self._tensors:
+                name = each.tensor.name
+                reading = readings[name] = each.read(self.target)
+                values = self._wanted(each.tensor, reading)
+                if values is not None and not _share(reading, values):
+                    changes.append((each, values))
+                else:
+                    digests[name] = hashing.submit(_digest, reading.values)
+            for each, values in changes:
+                each.write(self.target, values)
+            written = {each.tensor.name: values for each, values in changes}
+            for each in self._tensors:
+                name = each.tensor.name
+                if name in written or any(each.overlaps(other) for other, _ in changes):
+                    reading = each.read(self.target)
+                    _share(reading, written.get(name, readings[name].values))
+                    readings[name], digests[name] = reading, hashing.submit(_digest, reading.values)
+        self.run.hashes |= {f"tensor:{name}": digests[name].result() for name in readings}
         self.run.at_launch = readings
 
     def _wanted(self, tensor: Tensor, found: Reading) -> Array | None:
@@ -231,9 +247,8 @@ class LiveRun:
             # Only now is it clear that the kernel itself keeps within the allocation.
             if after.valid is not None and not isinstance(self.target.read_global(each.address, 1), Missing):
                 raise each.too_large()
-            readings[each.tensor.name] = (
-                replace(after, values=before.values) if _same(before.values, after.values) else after
-            )
+            _share(after, before.values)
+            readings[each.tensor.name] = after
         self.run.at_exit = readings
 
 
@@ -242,9 +257,13 @@ def is_input(tensor: Tensor) -> bool:
     return tensor.at_launch is None and (tensor.expect is None or tensor.name in re.findall(r"\w+", tensor.expect))
 
 
-def _octets(values: Array) -> Array:
-    return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+def _digest(values: Array) -> str:
+    return hashlib.sha256(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data).hexdigest()
 
 
-def _same(one: Array, other: Array) -> bool:
-    return one is other or np.array_equal(dtypes.bits(one), dtypes.bits(other))
+def _share(reading: Reading, known: Array) -> bool:
+    """Whether it holds the same as `known`, and so takes that array: one copy serves all the runs."""
+    is_same = dtypes.same_bits(reading.values, known)
+    if is_same:
+        reading.values = known
+    return is_same

@@ -24,15 +24,17 @@ _MOST_BLOCKS_FOR_SLOW_TOOLS = 256
 _HAZARDS_SHOWN = 4
 
 
-def repeat(runner: Runner, first: Run, plan: Plan) -> Run:
-    """Runs the program again as the options and the back end call for. Gives the run that shows the failure best."""
+def repeats(runner: Runner, plan: Plan) -> list[Plan]:
+    """Those that the options and the back end call for."""
     plan = replace(plan, purpose="repeat")
+    return [plan] * (runner.options.repeat - 1) + [replace(plan, reverse=True)] * runner.backend.can_reverse
+
+
+def repeat(runner: Runner, first: Run, plan: Plan) -> Run:
+    """Runs the program again. Gives the run that shows the failure best."""
     runs = [first]
-    if first.fault is None:
-        for _ in range(runner.options.repeat - 1):
-            runs += runner.carry_out(plan)
-        if runner.backend.can_reverse:
-            runs += runner.carry_out(replace(plan, reverse=True))
+    for again in repeats(runner, plan) if first.fault is None else ():
+        runs += runner.carry_out(again)
     return next((run for run in runs if run.fault or exit_of(run).status == "wrong"), first)
 
 

@@ -6,8 +6,7 @@ import hashlib
 import mmap
 import os
 import re
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from gpudbg.collect import markers, taps
 from gpudbg.collect.markers import Stopping
 from gpudbg.collect.run import Subject
 from gpudbg.errors import InputError, suggest
+from gpudbg.investigate.background import in_background
 from gpudbg.investigate.harness import Harness
 from gpudbg.mi import inferior
 from gpudbg.recipe.reads import is_hardware_place, root_name
@@ -91,7 +91,7 @@ class Programs:
         method = "none" if self.is_users else method
         key = (method, None if method == "none" else self.threads)
         if key not in self._builds:
-            self._builds[key] = _in_background(self._users if self.is_users else lambda: self._build(*key))
+            self._builds[key] = in_background(self._users if self.is_users else lambda: self._build(*key))
         return self._builds[key]
 
     def _check_kernel(self) -> None:
@@ -178,17 +178,3 @@ def _holds(binary: Path, kernel: str, sections: Sequence[str]) -> bool:
 def _readable(text: str) -> str:
     """Bytes that were not UTF-8 are taken as Latin-1."""
     return re.sub("[\udc80-\udcff]", lambda byte: chr(ord(byte[0]) - 0xDC00), text)
-
-
-def _in_background(work: Callable[[], Subject]) -> Future[Subject]:
-    """On a daemon thread, which unlike an executor's does not hold up Ctrl-C."""
-    future: Future[Subject] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future

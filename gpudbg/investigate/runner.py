@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import wait
 
 from gpudbg.backends import registry
@@ -14,7 +15,9 @@ from gpudbg.collect.breakpoints import BreakpointWatcher
 from gpudbg.collect.plan import Plan, Watcher
 from gpudbg.collect.run import INTERRUPTED, LiveRun, Subject
 from gpudbg.collect.taps import TapWatcher
-from gpudbg.errors import ToolError
+from gpudbg.errors import GpudbgError, ToolError
+from gpudbg.investigate import passes
+from gpudbg.investigate.background import alongside
 from gpudbg.investigate.options import Options
 from gpudbg.investigate.programs import Programs
 from gpudbg.judge.runs import judge_run, preflight
@@ -29,6 +32,8 @@ _ACTIVITIES = {
     "poison": "running with poisoned outputs",
     "index": "running with index-coded inputs",
 }
+_JUDGING = "comparing with what is expected"
+_LEFT_OUT = "The taps' log filled up. What it lacks was left out where it comes after the first wrong visit."
 
 
 class Stopped(Exception):
@@ -54,6 +59,7 @@ class Runner:
             sources=self.programs.sources(),
         )
         self.latest: LiveRun | None = None
+        self._early: LiveRun | None = None
         self._stopping = threading.Event()
 
     def require_tools(self) -> None:
@@ -74,42 +80,87 @@ class Runner:
 
     def open(self, plan: Plan) -> LiveRun:
         """A run stopped at the kernel's entry, unless it never got there. The caller closes it."""
-        live = self.latest = LiveRun(self.recipe, self.subject(plan.method), plan, self._watcher(plan))
+        early = self._early if self._early and _begin_alike(self._early.plan, plan) else None
+        if early is None:
+            self.close()
+        live = self.latest = early or LiveRun(self.recipe, self.subject(plan.method), plan)
         self._heed_interrupt()
+        self._early = None
         self.capture.runs.append(live.run)
         self.progress.doing(_ACTIVITIES[plan.purpose] + (" in the opposite thread order" if plan.reverse else ""))
         try:
-            live.start(
-                self.backend, Settings(self.options.timeout, transcript=self.options.transcript, progress=self.progress)
-            )
+            if early is None:
+                self._start(live)
+            live.watch(plan, self._watcher(plan))
         except BaseException:
             live.run.cut_short = "The run ended before the kernel began."
             live.close()
             raise
         return live
 
-    def carry_out(self, plan: Plan) -> list[Run]:
-        """More than one run when the taps' log fills up."""
-        runs, plans = [], [plan]
+    def carry_out(self, plan: Plan, foresee: Callable[[Run], Plan | None] = lambda _: None) -> list[Run]:
+        """More than one run when the taps' log fills up.
+
+        `foresee` tells from a run, not yet judged, how the next will begin. That one is then brought to its launch
+        while this one is judged, and a caller who may not get to it must `close`.
+        """
+        runs: list[Run] = []
+        plans = [plan]
         while plans:
-            live = self.open(plans.pop(0))
+            live, following = self.open(plans.pop(0)), None
             try:
                 self._drain(live)
+                following = foresee(live.run)
             except ToolError as error:
                 live.run.cut_short = f"The run broke off: {error.message}."
                 raise
             finally:
-                live.close()
-                self.judge(live.run)
+                self._wind_up(live, following)
             self._heed_interrupt()
             runs.append(live.run)
-            if isinstance(live.watcher, TapWatcher) and live.watcher.remainder:
-                self.progress.remark("The taps' log is full, so the rest takes another pass.")
+            if isinstance(live.watcher, TapWatcher):
                 plans[:0] = live.watcher.remainder
+            plans = self._still_needed(plans, runs)
         return runs
 
+    def close(self) -> None:
+        """Ends a run that was started early and not used."""
+        early, self._early = self._early, None
+        if early is not None:
+            early.close()
+
+    def _start(self, live: LiveRun) -> None:
+        settings = Settings(self.options.timeout, transcript=self.options.transcript, progress=self.progress)
+        live.start(self.backend, settings)
+
+    def _wind_up(self, live: LiveRun, following: Plan | None) -> None:
+        """The judge works while one debugger ends and the next begins."""
+        live.end()
+        with alongside(lambda: judge_run(self.recipe, self.capture, live.run, self.against)):
+            live.close()
+            self.progress.doing(_JUDGING)
+            if following is not None:
+                self._start_early(following)
+
+    def _start_early(self, plan: Plan) -> None:
+        try:
+            self._early = self.latest = LiveRun(self.recipe, self.subject(plan.method), plan)
+            self._heed_interrupt()
+            self._start(self._early)
+        except GpudbgError:
+            # If the run is needed after all, `open` meets the same error and reports it.
+            self.close()
+
+    def _still_needed(self, plans: list[Plan], runs: list[Run]) -> list[Plan]:
+        needed = passes.still_needed(plans, runs) if plans else []
+        if needed != plans and _LEFT_OUT not in self.capture.remarks:
+            self.capture.remarks.append(_LEFT_OUT)
+        if needed:
+            self.progress.remark("The taps' log is full, so the rest takes another pass.")
+        return needed
+
     def judge(self, run: Run) -> None:
-        self.progress.doing("comparing with what is expected")
+        self.progress.doing(_JUDGING)
         judge_run(self.recipe, self.capture, run, self.against)
 
     def _drain(self, live: LiveRun) -> None:
@@ -133,3 +184,12 @@ class Runner:
         if self._stopping.is_set():
             self._stopping.clear()
             raise Stopped
+
+
+def _begin_alike(one: Plan, other: Plan) -> bool:
+    """Whether they differ only in what they watch."""
+    keys = {
+        (plan.purpose, plan.method, plan.reverse, plan.inputs, *plan.overwrite, *map(id, plan.overwrite.values()))
+        for plan in (one, other)
+    }
+    return len(keys) == 1

@@ -38,6 +38,7 @@ class Investigation:
         self.capture = self.runner.capture
         self.skipped: Collection[Purpose] = ()
         """The experiments to leave out, for a caller that wants only the first bad stage."""
+        self._entry: Entry | None = None
         self.method: Method = "taps" if options.method == "taps" else "breakpoints"
         if options.method == "auto" and self.runner.programs.can_tap:
             self.method = "taps"  # One run with no stops: never slower than the same run with them.
@@ -63,7 +64,8 @@ class Investigation:
         if self.capture.backend_was_automatic and not self.capture.on_gpu:
             self.progress.remark("No GPU was found, so this runs on the CPU back end.")
         try:
-            self._search()
+            with contextlib.closing(self.runner):
+                self._search()
         except Stopped:
             self.capture.doubts.append(INTERRUPTED)
         except BaseException as error:
@@ -95,11 +97,10 @@ class Investigation:
 
     def _search(self) -> None:
         self.build()
-        (first,) = self.runner.carry_out(Plan("output", inputs=self.recipe.inputs))
-        entry = self.runner.latest.entry if self.runner.latest else None
+        (first,) = self.runner.carry_out(Plan("output", inputs=self.recipe.inputs), self._foresee)
+        entry = self._entry
         if entry is None or (first.fault and first.fault.kind != "exception"):
             return
-        self.runner.programs.threads = volume(entry.block)
         plain = self._plan("none", ())
         shown = first if "repeat" in self.skipped else experiments.repeat(self.runner, first, plain)
         watched = []
@@ -112,6 +113,21 @@ class Investigation:
             experiments.code_inputs(self.runner, watched)
         if "poison" not in self.skipped:
             experiments.poison(self.runner, shown, plain, watched)
+
+    def _foresee(self, first: Run) -> Plan | None:
+        """Notes how the first run was launched. Gives the beginning of the second, unless that hangs on the judge."""
+        self._entry = self.runner.latest.entry if self.runner.latest else None
+        if self._entry is None:
+            return None
+        self.runner.programs.threads = volume(self._entry.block)
+        if first.fault or first.cut_short:
+            return None
+        if "repeat" not in self.skipped and (repeats := experiments.repeats(self.runner, self._plan("none", ()))):
+            return repeats[0]
+        if self.recipe.stages and self.method == "taps":
+            self.runner.programs.begin("taps")
+            return self._plan("taps", ())
+        return None
 
     def _plan(self, method: Method, watched: Sequence[Dim3]) -> Plan:
         """Every run after the first is given the first one's inputs."""

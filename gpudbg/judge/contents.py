@@ -59,9 +59,7 @@ def number(value: np.generic) -> str:
 
 
 def is_unchanged(before: Reading, after: Reading | None) -> bool:
-    if after is None or after.values is before.values:
-        return True
-    return np.array_equal(dtypes.bits(before.values), dtypes.bits(after.values))
+    return after is None or dtypes.same_bits(before.values, after.values)
 
 
 def is_wrong_where_unchanged(before: Reading, after: Reading) -> bool:

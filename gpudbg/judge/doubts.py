@@ -107,7 +107,9 @@ def _readings(events: list[Event]) -> Iterator[str]:
             yield f"`{name}` at `{stage}` would pass if it held only zeros: {why}. {advice}, or use --inputs random."
         if all(finding.status == "unexamined" for finding in findings):
             yield f"`when` and `where` leave nothing of `{name}` to judge at `{stage}`. Loosen them."
-    for stage in dict.fromkeys(event.stage for event in events if has_unexplained_absence(event)):
+    # A run that was cut short leaves threads on their way, and has a reason of its own.
+    absences = (event for event in events if has_unexplained_absence(event) and not event.run.cut_short)
+    for stage in dict.fromkeys(event.stage for event in absences):
         yield (
             f"Some threads never came to `{stage}`, and no right output shows that they had nothing to do. "
             "Say which threads count with `when` or `where`, or give the output an `expect`."

@@ -32,7 +32,8 @@ def expected_visits(
     texts = [stage.when, *(text for buffer in stage.buffers for text in (buffer.expect, buffer.where))]
     using = [syntax.parse(text) for text in texts if text and "it" in syntax.names(text)]
     if not using:
-        return 1
+        # A loop shows only in what is expected, and `vars` may count it in place of `it`.
+        return None if stage.vars or not any(buffer.expect for buffer in stage.buffers) else 1
     calls = [node for root in using for node in ast.walk(root) if isinstance(node, ast.Call)]
     tiles = [call for call in calls if syntax.is_builtin(call.func, "tile", frozenset(given)) and len(call.args) == 3]
     return max(filter(None, (_tiles_along(call, given) for call in tiles)), default=None)

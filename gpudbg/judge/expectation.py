@@ -163,7 +163,7 @@ class Moment:
             return [(slice(None), self.model.value(text, self.scope, key=key, place=buffer.place))]
         live = self.visit.arrived if self.wanted is None else self.visit.arrived & self.wanted
         parts = []
-        for first in np.unique(self._threads[live] // group * group).tolist():
+        for first in (np.flatnonzero(np.bincount(self._threads[live] // group)) * group).tolist():
             own = names.of_threads(first, self.model.launch)
             builtins = {**self._builtins, **(own if group == 1 else {"warp": own["warp"]})}
             variables = self._variables(self.visit.arrived & (self._threads // group == first // group))

@@ -59,6 +59,7 @@ class Memo:
         self.sums = sums.Sums()
         self.definitions = names.defined_by(recipe.model, self.sums) if recipe.model else {}
         self.results: dict[Hashable, Any] = {}
+        self.numbers: Array = np.zeros(0, np.int32)
 
     @classmethod
     def of(cls, capture: Capture, recipe: Recipe) -> Memo:
@@ -127,11 +128,12 @@ class Model:
     def numbered(self, tensor: str) -> Array:
         """Its cells' row-major numbers, from 1 so that they differ from the zeros round a tile."""
         values = self.run.at_launch[tensor].values
-        key = ("numbers", values.shape)
-        if key not in self.memo.results:
-            numbers = np.arange(1, values.size + 1, dtype=np.int32 if values.size < 2**31 else np.int64)
-            self.memo.results[key] = numbers.reshape(values.shape)
-        return _read_only(self.memo.results[key])
+        if len(self.memo.numbers) < values.size:
+            # One array serves all tensors of about this size, because filling fresh memory is slow.
+            sizes = (reading.values.size for reading in self.run.at_launch.values())
+            count = max(size for size in sizes if size <= 2 * values.size)
+            self.memo.numbers = np.arange(1, count + 1, dtype=np.int32 if count < 2**31 else np.int64)
+        return _read_only(self.memo.numbers[: values.size].reshape(values.shape))
 
     def _tensor(self, name: str) -> Array:
         if name in self._stand_ins:

@@ -28,6 +28,8 @@ class Dim(NamedTuple):
 
 
 def whole_numbers(value: Any, what: str) -> tuple[int, ...]:
+    if type(value) is tuple and all(type(part) is int for part in value):
+        return value
     parts = value if isinstance(value, tuple | list) or np.ndim(value) == 1 else (value,)
     if any(np.ndim(part) for part in parts):
         raise InputError(

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
+import functools
 from collections.abc import Iterator
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from gpudbg.capture.model import Capture, Finding, Reading, Run, Visit
 from gpudbg.dtypes import is_float
@@ -67,15 +70,26 @@ def judge_run(recipe: Recipe, capture: Capture, run: Run, against: Capture | Non
         reference = None
     for tensor in recipe.tensors:
         _judge_ends(model, tensor, reference)
-    stages = {stage.name: stage for stage in recipe.stages}
+    # A visit's products are small. Threads make them slower, and on a busy machine ten times slower.
+    with _blas().limit(limits=1) if run.visits else contextlib.nullcontext():
+        _judge_stages(model, reference)
+    run.doubts += _not_captured(recipe, capture, run)
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _judge_stages(model: Model, reference: Reference | None) -> None:
+    run, stages = model.run, {stage.name: stage for stage in model.memo.recipe.stages}
     for visit in run.visits:
         if stage := stages.get(visit.stage):
             moment = Moment(model, stage, visit)
             for buffer in stage.buffers:
                 if reading := visit.buffers.get(buffer.name):
                     reading.finding = judge_buffer(moment, buffer, reference).finding
-    run.counts = [count for stage in recipe.stages for count in counting.counts(model, stage)]
-    run.doubts += _not_captured(recipe, capture, run)
+    run.counts = [count for stage in stages.values() for count in counting.counts(model, stage)]
     _explain_first_errors(model, stages, reference)
 
 

@@ -23,3 +23,9 @@ def test_visits_are_told_from_shapes(expect, visits, count):
     stage = sim.stage("s", sim.buffer("b", expect), visits=visits)
     recipe = sim.recipe([sim.tensor("A")], [stage], params={"STEP": 8})
     assert expected_visits(recipe, stage, {"A": (1 << 30, 100)}, {"K": 100}) == count
+
+
+@pytest.mark.parametrize(("expect", "variables"), [("tile(A, (64, 16), (by, k))", ("k",)), (None, ())])
+def test_a_loop_that_the_recipe_does_not_show_is_unknown(expect, variables):
+    stage = sim.stage("s", sim.buffer("b", expect), vars=variables)
+    assert expected_visits(sim.recipe([sim.tensor("A")], [stage]), stage, {"A": (64, 100)}, {}) is None

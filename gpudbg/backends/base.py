@@ -65,6 +65,8 @@ class Argument:
     """A pointer's address or a scalar's value; None for a struct, or when it cannot be read."""
     dtype: DType | None = None
     """Of the scalar, or of what the pointer points to."""
+    shape: tuple[int, ...] | None = None
+    """Of a dense array that carries its own."""
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from gpudbg.source.lexer import printable
 from gpudbg.source.matches import Match, Query, line_match, source_line
 from gpudbg.source.outline import Function
 from gpudbg.source.points import Point
+from gpudbg.source.python import PythonKernel, header, python_kernel
 from gpudbg.source.tree import SourceTree
 
 _LISTED = 12
@@ -32,20 +33,36 @@ class Anchor:
     no_break_reason: str | None
     is_tap: bool
     """Whether it is a `GPUDBG_TAP` that the user wrote."""
-    point: Point = field(repr=False, compare=False)
+    cpp_point: Point | None = field(repr=False, compare=False)
+    """None in a kernel written in Python, where no code can be put."""
+
+    @property
+    def point(self) -> Point:
+        if self.cpp_point is None:
+            hint = "Run the Python program with `command`, so that its stages are read by breakpoints."
+            raise InputError(f"gpudbg cannot add code to {self.file.name}", place=self.stage.place, hint=hint)
+        return self.cpp_point
 
     def declaration(self, expression: str) -> str | None:
         """The source text that declares the expression's root name."""
         name = root_name(expression)
-        return scope.declaration(self.point, name) if name else None
+        return scope.declaration(self.point, name) if name and self.cpp_point else None
 
 
 def resolve(tree: SourceTree, recipe: Recipe) -> dict[str, Anchor]:
     """By stage name, in the recipe's order."""
     if not recipe.stages:
         return {}
+    if not kernels.definitions(tree, recipe.kernel) and (python := python_kernel(tree, recipe.kernel)):
+        return {stage.name: _python_anchor(python, stage) for stage in recipe.stages}
     finder = _Finder(tree, recipe.kernel)
     return {stage.name: finder.anchor(stage) for stage in recipe.stages}
+
+
+def _python_anchor(kernel: PythonKernel, stage: Stage) -> Anchor:
+    statement, line = kernel.line_of(stage)
+    lines, why_not = ((line, line), None) if line else (None, "no line that runs just once follows it in its block")
+    return Anchor(stage, kernel.file, statement.lineno, header(statement), lines, why_not, False, None)
 
 
 class _Finder:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gpudbg.source.lexer import Tokens
 from gpudbg.source.outline import Function
+from gpudbg.source.python import python_kernel
 from gpudbg.source.tree import SourceTree
 
 _QUALIFIER = re.compile(
@@ -30,6 +31,9 @@ def find_kernel(tree: SourceTree, name: str) -> Kernel | None:
     """The first definition. Where overloads name a parameter differently, its name is None."""
     functions = definitions(tree, name)
     if not functions:
+        if python := python_kernel(tree, name):
+            definition = python.definition
+            return Kernel(python.file, definition.lineno, definition.end_lineno or 0, python.parameters)
         return None
     function, tokens = functions[0], functions[0].tokens
     first, *others = (tuple(_parameter_names(each)) for each in functions)

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from gpudbg.backends import tools
 from gpudbg.backends.base import Build, Command, Entry, Requirement, Settings, Target
+from gpudbg.backends.calls import Follower
+from gpudbg.backends.cpu.follower import CpuFollower
 from gpudbg.backends.cpu.target import CpuTarget
 from gpudbg.backends.cpu.toolchain import build_program
 from gpudbg.geometry import Dim3, volume
@@ -43,6 +45,9 @@ class CpuBackend:
 
     def start(self, command: Command, settings: Settings) -> Target:
         return CpuTarget(self.debugger or [self._debugger_name], command, settings)
+
+    def follow(self, command: Command, settings: Settings) -> Follower:
+        return CpuFollower(self.debugger or [self._debugger_name], command, settings)
 
     def breakpoint_seconds(self, entry: Entry, blocks: Collection[Dim3], visits: int) -> float:
         return _START_SECONDS + len(blocks) * visits * volume(entry.block) * _STOP_SECONDS

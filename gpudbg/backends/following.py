@@ -1,0 +1,166 @@
+"""Follows calls by breakpoints on their first instruction, where no debug information is needed to read arguments."""
+
+from __future__ import annotations
+
+import platform
+import re
+from abc import abstractmethod
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gpudbg.backends.base import Ended
+from gpudbg.backends.calls import Call, Kind, Memory, Moment
+from gpudbg.backends.gdb import GdbTarget, Halt
+from gpudbg.mi.records import quote
+from gpudbg.verdict import Fault
+
+if platform.machine() == "aarch64":
+    ARGUMENTS = [*(f"$x{number}" for number in range(8)), "*(long*)$sp", "*(long*)($sp+8)"]
+    _RESULT, _RETURN_ADDRESS = "$x0", "$x30"
+else:
+    ARGUMENTS = ["$rdi", "$rsi", "$rdx", "$rcx", "$r8", "$r9", *(f"*(long*)($sp+{8 * n})" for n in range(1, 5))]
+    _RESULT, _RETURN_ADDRESS = "$rax", "*(long*)$sp"
+
+_AWAITED: tuple[Kind, ...] = ("start", "allocate", "create stream", "launch")
+_RUNTIME_CALL = re.compile(r"cuda[A-Z][A-Za-z0-9]+")
+_PLUMBING = re.compile(r"\?\?|_*cu(?:da)?[A-Z]|libcudart|cudbg|gpudbg_cpu")
+_PER_THREAD_STREAM = 2
+
+
+@dataclass(frozen=True)
+class Form:
+    """What a function does, and what its arguments mean."""
+
+    kind: Kind
+    arguments: str = ""
+    """In order: a field of Call, `*field` for one that it returns through a pointer, or `_`."""
+    memory: Memory = "device"
+    width: int = 1
+
+
+@dataclass(frozen=True)
+class _Pending:
+    call: Call
+    thread: str
+    results: Mapping[str, int]
+    """Where each field will be found."""
+
+
+class GdbFollower(GdbTarget):
+    def begin_following(self) -> None:
+        self._forms: dict[str, tuple[str, Form]] = {}
+        """By breakpoint."""
+        self._pending: dict[str, _Pending] = {}
+        """By the breakpoint at its return."""
+        self._latest: dict[str, Call] = {}
+        """By thread."""
+
+    @abstractmethod
+    def run_on(self) -> Halt | Ended: ...
+
+    @abstractmethod
+    def heed(self, halt: Halt) -> Moment | Fault | None:
+        """Any stop but a call's start or return."""
+
+    @abstractmethod
+    def prepare(self, call: Call, form: Form) -> None:
+        """At a call's first instruction."""
+
+    def awaits(self, call: Call) -> bool:
+        return call.kind in _AWAITED
+
+    def conclude(self, call: Call, code: int) -> Fault | None:
+        """At an awaited call's return."""
+        if code and not call.error:
+            call.error = f"error {code}"
+        return None
+
+    def break_on(self, forms: Mapping[str, Form]) -> None:
+        """Functions that the program lacks are left out."""
+        replies = self.debugger.send([f"-break-insert {quote(f'*{name}')}" for name in forms])
+        for name, reply in zip(forms, replies, strict=True):
+            if number := re.search(r'number="(\d+)"', reply.record.text):
+                self._forms[number[1]] = (name, forms[name])
+
+    def listen(self, kinds: Collection[Kind]) -> None:
+        for verb, wanted in (("enable", True), ("disable", False)):
+            if numbers := [number for number, (_, form) in self._forms.items() if (form.kind in kinds) == wanted]:
+                self.debugger.ask(f"-break-{verb} {' '.join(numbers)}")
+
+    def moments(self) -> Iterator[Moment | Fault | Ended]:
+        while not isinstance(halt := self.run_on(), Ended):
+            number, thread = halt.fields.get("bkptno", ""), halt.fields.get("thread-id", "1")
+            if number in self._pending:
+                told = self._returned(self._pending.pop(number))
+            elif number in self._forms:
+                told = self._called(*self._forms[number], thread)
+            else:
+                told = self.heed(halt)
+            if told:
+                yield told
+            if isinstance(told, Fault):
+                return
+        yield halt
+
+    def launching(self) -> Call | None:
+        """The launch whose kernel has not begun."""
+        calls = (pending.call for pending in self._pending.values())
+        return next((call for call in calls if call.kind == "launch" and not call.entry), None)
+
+    def failed(self, halt: Halt, name: str, error: str, *, is_launch: bool = False) -> Moment | None:
+        """A call has failed. One that was not followed is told of now."""
+        thread = halt.fields.get("thread-id", "1")
+        latest, call = self._latest.get(thread), Call("launch" if is_launch else "other", name, error=error)
+        self._place(call)
+        is_same = latest is not None and (latest.name == call.name or latest.kind == call.kind == "launch")
+        if latest and is_same and latest.caller == call.caller and latest.line in (None, call.line) and not latest.entry:
+            latest.error = error
+            return None
+        self._latest[thread] = call
+        return Moment("called", call)
+
+    def _called(self, name: str, form: Form, thread: str) -> Moment | None:
+        if any(pending.thread == thread for pending in self._pending.values()):
+            return None  # One function of the library has called another.
+        call = Call(form.kind, re.sub(r"_v\d|_pt[ds][sz]|^'|[('].*", "", name), memory=form.memory, width=form.width)
+        call.is_async = "Async" in name
+        results = {}
+        for field, place in zip(form.arguments.split(), ARGUMENTS, strict=False):
+            if field.startswith("*"):
+                results[field[1:]] = self.number(place) or 0
+            elif field != "_":
+                setattr(call, field, self.number(place) or 0)
+        call.size *= form.width
+        call.value %= 1 << 8 * form.width
+        if call.stream == _PER_THREAD_STREAM or (not call.stream and re.search("_pt[ds][sz]", name)):
+            call.stream = -int(thread)
+        elif call.stream == 1:
+            call.stream = 0
+        self._place(call)
+        self._latest[thread] = call
+        self.prepare(call, form)
+        if self.awaits(call):
+            reply = self.debugger.ask(f"-break-insert -t -p {thread} *{self.number(_RETURN_ADDRESS)}")
+            self._pending[reply.fields["bkpt"]["number"]] = _Pending(call, thread, results)
+        return Moment("called", call)
+
+    def _returned(self, pending: _Pending) -> Moment | Fault:
+        call, code = pending.call, self.number(f"(unsigned){_RESULT}") or 0
+        if not code:
+            for field, address in pending.results.items():
+                found = self.number(f"*(unsigned long*){address}") or 0
+                # A pitched allocation is given its rows, and returns their size.
+                setattr(call, field, found * call.size if field == "size" else found)
+        return self.conclude(call, code) or Moment("returned", call)
+
+    def _place(self, call: Call) -> None:
+        frames: list[dict[str, Any]] = self.debugger.attempt("-stack-list-frames 0 30").fields.get("stack", [])
+        names = [frame.get("func", "??") for frame in frames]
+        inside = next((depth for depth, name in enumerate(names) if not _PLUMBING.match(name)), len(names))
+        # The program called the runtime, which called the driver.
+        call.name = next((found[0] for name in names[:inside] if (found := _RUNTIME_CALL.match(name))), call.name)
+        stubs = [depth + 2 for depth, name in enumerate(names) if "__device_stub" in name]
+        call.caller = next((name for name in names[max([inside, *stubs]) :] if not _PLUMBING.match(name)), None)
+        for frame in self.users_frames(frames)[:1]:
+            call.file, call.line, call.caller = frame.get("fullname") or frame["file"], int(frame["line"]), frame["func"]

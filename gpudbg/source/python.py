@@ -1,0 +1,84 @@
+"""Kernels that are written in Python itself, as Numba's and Triton's are."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpudbg.errors import InputError, suggest
+from gpudbg.recipe.schema import Stage
+from gpudbg.source.tree import SourceTree
+
+
+@dataclass(frozen=True)
+class PythonKernel:
+    file: Path
+    definition: ast.FunctionDef
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return tuple(argument.arg for argument in self.definition.args.args)
+
+    def statements(self) -> list[tuple[ast.stmt, ast.stmt | None]]:
+        """In the order of the source, each with the next in its block."""
+        return list(_statements(self.definition))
+
+    def line_of(self, stage: Stage) -> tuple[ast.stmt, int | None]:
+        """The stage's statement, and the line where a breakpoint can stand for it."""
+        wanted = _squeezed(stage.before or stage.after or "")
+        number = int(stage.line.rpartition(":")[2]) if stage.line else None
+        matches = [
+            pair
+            for pair in self.statements()
+            if (pair[0].lineno == number if number else wanted and wanted in _squeezed(header(pair[0])))
+        ]
+        text = stage.line or stage.before or stage.after or ""
+        if not matches:
+            hint = suggest(text, (header(statement) for statement, _ in self.statements()), "statements")
+            message = f"the stage `{stage.name}`: `{text}` matches no statement of `{self.definition.name}`"
+            raise InputError(message, place=stage.place, hint=hint)
+        if not 0 < (stage.occurrence or (1 if len(matches) == 1 else 0)) <= len(matches):
+            lines = ", ".join(str(statement.lineno) for statement, _ in matches)
+            message = f"the stage `{stage.name}`: `{text}` matches at lines {lines}"
+            raise InputError(message, place=stage.place, hint="Pick one with `occurrence = N`, counted from 1.")
+        statement, following = matches[(stage.occurrence or 1) - 1]
+        at = following if stage.after else statement
+        return statement, None if at is None or isinstance(at, ast.While | ast.Pass) else at.lineno
+
+
+def python_kernel(tree: SourceTree, name: str) -> PythonKernel | None:
+    name = name.rpartition("::")[2]
+    for file, text in tree.files.items():
+        if file.suffix == ".py" and name in text:
+            try:
+                module = ast.parse(text)
+            except (SyntaxError, ValueError):
+                continue
+            for node in ast.walk(module):
+                if isinstance(node, ast.FunctionDef) and node.name == name and _is_compiled(node):
+                    return PythonKernel(file, node)
+    return None
+
+
+def header(statement: ast.stmt) -> str:
+    """Its first line, without comments."""
+    return ast.unparse(statement).partition("\n")[0]
+
+
+def _is_compiled(function: ast.FunctionDef) -> bool:
+    return any("jit" in ast.unparse(decorator) for decorator in function.decorator_list)
+
+
+def _squeezed(text: str) -> str:
+    """`ast.unparse` adds brackets of its own round a tuple, and changes quotes."""
+    return "".join(character for character in text if not character.isspace() and character not in "()'\"")
+
+
+def _statements(node: ast.AST) -> Iterator[tuple[ast.stmt, ast.stmt | None]]:
+    for field in ("body", "orelse"):
+        block: list[ast.stmt] = getattr(node, field, [])
+        for statement, following in zip(block, [*block[1:], None], strict=False):
+            yield statement, following
+            yield from _statements(statement)

@@ -1,6 +1,6 @@
 """Times taps on the worked example at its real size, with a bug in one late iteration of one far block.
 
-    python scripts/bench_taps.py                                  # on a GPU, about three minutes
+    python scripts/bench_taps.py                                  # on a GPU, about two minutes
     python scripts/bench_taps.py --backend cpu --size 256,256,256  # a rehearsal
 
 Compiling is not timed. Each part has its own time limit, and one that fails does not stop the others.
@@ -23,8 +23,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
+from unittest import mock
 
 import numpy as np
 from plain_printf import build_printing, parse_printed
@@ -39,6 +41,7 @@ from gpudbg.investigate.api import prebuild
 from gpudbg.investigate.options import Options
 from gpudbg.investigate.runner import Runner
 from gpudbg.investigate.search import Investigation
+from gpudbg.judge.runs import judge_run
 from gpudbg.progress import Progress
 from gpudbg.recipe.load import load_recipe
 from gpudbg.recipe.schema import Recipe
@@ -46,7 +49,7 @@ from gpudbg.source import anchors
 from gpudbg.source.tree import SourceTree
 
 EXAMPLE = Path(__file__).resolve().parent.parent / "examples" / "tile_gemm"
-PART_SECONDS = 110
+PART_SECONDS, SCRIPT_SECONDS, SMALL_SCRIPT_SECONDS = 70, 60, 12
 PRINTF_WIDTHS = (1, 8)
 """Values a line: as people write it, and tuned."""
 
@@ -117,15 +120,13 @@ def resident_bytes(root: int) -> int:
 
 
 def time_verdict(bench: Bench) -> None:
-    for _ in range(2):
-        seconds, peak, verdict = run_command(bench)
-        bad = verdict.get("first_bad") or {}
-        found = (bad.get("stage"), bad.get("buffer"), tuple(bad.get("block") or ()), bad.get("iteration"))
-        is_right = found == ("lds", "Bs", bench.block, bench.iteration)
-        patterns = [pattern["kind"] for pattern in verdict.get("patterns", ())]
-        print(f"  {seconds:.2f} s, peak {peak / 2**20:,.0f} MiB with its children: {found}, {patterns}")
-        if not is_right:
-            raise AssertionError(f"the verdict is wrong: {json.dumps(verdict)}")
+    seconds, peak, verdict = run_command(bench)
+    bad = verdict.get("first_bad") or {}
+    found = (bad.get("stage"), bad.get("buffer"), tuple(bad.get("block") or ()), bad.get("iteration"))
+    patterns = [pattern["kind"] for pattern in verdict.get("patterns", ())]
+    print(f"  {seconds:.2f} s, peak {peak / 2**20:,.0f} MiB with its children: {found}, {patterns}")
+    if found != ("lds", "Bs", bench.block, bench.iteration):
+        raise AssertionError(f"the verdict is wrong: {json.dumps(verdict)}")
 
 
 class Timed:
@@ -149,20 +150,24 @@ class Timed:
 
 def profile(bench: Bench) -> None:
     command = [str(build_plain(bench, debug=False)), *bench.recipe.program.args]
-    alone = min(stopwatch(lambda: subprocess.run(command, capture_output=True))[0] for _ in range(2))
+    alone, _ = stopwatch(lambda: subprocess.run(command, capture_output=True))
     seconds: dict[str, float] = defaultdict(float)
     counts: Counter[str] = Counter()
     search = Investigation(bench.recipe, Options(bench.backend.name, "taps"), Progress())
     search.runner.backend = cast(Backend, Timed(search.runner.backend, seconds, counts))
-    vars(search.runner)["judge"] = Timed(search.runner, seconds, counts).judge
-    total, _ = stopwatch(search.run)
+    judging: list[float] = []
+    with mock.patch(
+        "gpudbg.investigate.runner.judge_run", lambda *given: judging.append(stopwatch(partial(judge_run, *given))[0])
+    ):
+        total, _ = stopwatch(search.run)
     print(f"  {total:.2f} s, Python's start aside, in {', '.join(run.purpose for run in search.capture.runs)} runs:")
     for name, spent in [
         *sorted(seconds.items(), key=lambda item: -item[1]),
-        ("all else", total - sum(seconds.values())),
+        ("waiting for the judge, and all else", total - sum(seconds.values())),
     ]:
         if spent >= 0.01:
             print(f"    {spent:6.2f} s  {name}")
+    print(f"  judging took {' and '.join(f'{spent:.2f}' for spent in judging)} s, partly while the debugger worked")
     runs, read, reading = counts["start"], counts["read_global"], seconds["read_global"]
     floor = runs * alone + reading
     print(f"  floor {floor:.2f} s: {runs} runs of {alone:.2f} s alone, and {read / 1e6:,.0f} MB at the ", end="")
@@ -186,7 +191,7 @@ def collect(bench: Bench) -> tuple[float, Run]:
 
 
 def time_values(bench: Bench) -> None:
-    bench.seconds["taps"], bench.tapped = min((collect(bench) for _ in range(2)), key=lambda result: result[0])
+    bench.seconds["taps"], bench.tapped = collect(bench)
     count = sum(reading.values.size for visit in bench.tapped.visits for reading in visit.buffers.values())
     print(f"  {bench.seconds['taps']:.2f} s for {count:,} values in {len(bench.tapped.visits):,} visits")
 
@@ -226,27 +231,25 @@ def script(bench: Bench, block: Dim3, seconds: float) -> tuple[Outcome, int]:
 
 
 def time_script(bench: Bench) -> None:
-    far, visits = script(bench, bench.block, 60)
-    left = visits - far.stops_made
-    if left:
-        # The first block is there from the start, so it shows what a visit costs with the GPU full.
-        near, _ = script(bench, (0, 0, 0), 20)
-        start = run_script([str(build_plain(bench, debug=True)), *bench.recipe.program.args], [], 128, 20).seconds
-        each = (near.seconds - start) / (near.stops_made + 1)
-        print(
-            f"  extrapolated: {far.seconds:.0f} s as measured, plus {left:,} visits at the first block's {each:.2f} s"
-        )
-    total = far.seconds + (left * each if left else 0)
-    print(f"  {'about ' if left else ''}{total:,.0f} s{ratio(bench, total)}")
+    outcome, visits = script(bench, bench.block, SCRIPT_SECONDS)
+    total, left = outcome.seconds, visits - outcome.stops_made
+    if left and (each := bench.seconds.get("visit")):
+        # A visit costs no less with the GPU full, so this flatters the script.
+        print(f"  extrapolated: {total:.0f} s as measured, plus {left:,} visits at the small size's {each:.2f} s")
+        total += left * each
+    print(f"  {'at least ' if left else ''}{total:,.0f} s{ratio(bench, total)}")
 
 
-def time_small(bench: Bench) -> None:
+def time_small(large: Bench, bench: Bench) -> None:
     time_values(bench)
     seconds, _, verdict = run_command(bench)
     print(f"  {seconds:.2f} s from the command to the verdict on all four blocks: {verdict['verdict']}")
     if bench.backend.on_gpu:
-        taken = script(bench, bench.block, 30)[0].seconds
-        print(f"  the script{ratio(bench, taken)}, and {taken / seconds:.1f} times the whole command's")
+        outcome, _ = script(bench, bench.block, SMALL_SCRIPT_SECONDS)
+        taken, unfinished = outcome.seconds, " (cut off)" if outcome.timed_out else ""
+        print(f"  the script{unfinished}{ratio(bench, taken)}, and {taken / seconds:.1f} times the whole command's")
+        # The taps' whole time stands for the debugger's start, and a visit that was cut off counts as made.
+        large.seconds["visit"] = max(taken - bench.seconds["taps"], 0) / (outcome.stops_made + 1)
 
 
 def ratio(bench: Bench, seconds: float) -> str:
@@ -271,14 +274,14 @@ def build_all(large: Bench, small: Bench, parts: list[str]) -> None:
             pool.submit(build_printing, large.backend, large.recipe, large.block, width)
 
 
-def attempt(part: Callable[[Bench], None], bench: Bench) -> bool:
+def attempt(part: Callable[[], None]) -> bool:
     def give_up(*_: object) -> None:
         raise TimeoutError(f"this part took more than {PART_SECONDS} s")
 
     signal.signal(signal.SIGALRM, give_up)
     signal.alarm(PART_SECONDS)
     try:
-        part(bench)
+        part()
     except Exception:
         traceback.print_exc(limit=-4, file=sys.stdout)
         return False
@@ -287,13 +290,13 @@ def attempt(part: Callable[[Bench], None], bench: Bench) -> bool:
     return True
 
 
-PARTS = {
-    "verdict": (time_verdict, "From the command to the verdict, twice"),
+PARTS: dict[str, tuple[Callable[..., None], str]] = {
+    "verdict": (time_verdict, "From the command to the verdict"),
     "profile": (profile, "Where the time goes"),
     "values": (time_values, "Every buffer of that block at every iteration, by taps"),
     "printf": (time_printf, "The same by printf and parsing"),
-    "script": (time_script, "The same by a cuda-gdb script with conditional breakpoints"),
     "small": (time_small, "One block at 128x128x64"),
+    "script": (time_script, "The far block at the real size, by a cuda-gdb script with conditional breakpoints"),
 }
 
 
@@ -301,7 +304,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--backend", choices=("cuda", "cpu"), default="cuda")
     parser.add_argument("--size", default="3328,4096,4096", metavar="M,N,K")
-    parser.add_argument("--only", action="append", choices=PARTS, help="may be repeated; ratios need `values`")
+    parser.add_argument("--only", action="append", choices=PARTS, help="may be repeated; ratios need values and small")
     arguments = parser.parse_args()
     cast(Any, sys.stdout).reconfigure(line_buffering=True)
     backend = registry.load(arguments.backend)
@@ -316,7 +319,7 @@ def main() -> int:
         passed = []
         for name in parts:
             print(f"{PARTS[name][1]}:")
-            passed.append(attempt(PARTS[name][0], small if name == "small" else large))
+            passed.append(attempt(partial(PARTS[name][0], *((large, small) if name == "small" else (large,)))))
     return 0 if all(passed) else 1
 
 

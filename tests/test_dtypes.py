@@ -33,3 +33,12 @@ def test_device_bytes_both_ways(name, raw, numbers):
     assert dtypes.widen(values).tolist() == numbers
     assert dtypes.encode(values) == raw
     assert dtypes.byte_size(values.dtype, values.shape) == len(raw)
+
+
+def test_same_bits_looks_to_the_end_and_tells_the_zeros_apart():
+    values = np.zeros((3, 100_001), np.float32)
+    other = values.copy()
+    assert dtypes.same_bits(values, other)
+    assert not dtypes.same_bits(values, other.T)
+    other[-1, -1] = -0.0
+    assert not dtypes.same_bits(values, other)

@@ -299,6 +299,9 @@ def test_threads_that_never_came_need_a_right_output_or_a_mask():
     assert found.verdict == "clean"
     assert found.coverage.missing == ("load: 2 threads did not come, in block (0,0,0), iteration 0",)
     assert "never came to `load`" in only_reason(verdict(partial(), recipe=with_output(), on_gpu=False))
+    cut = partial()
+    cut.cut_short = "Out of time."
+    assert only_reason(verdict(cut, recipe=with_output(), on_gpu=False)) == "Out of time."
     masked = with_stage("load", with_output(), when="tid < 6")
     assert verdict(partial(), recipe=masked, on_gpu=False).verdict == "clean"
 

@@ -79,6 +79,9 @@ def main(side: int = 4096) -> None:
         taken, peak = seconds(work), 1 + extra_bytes(work) / (2 * large.nbytes)
         growth = taken / seconds(partial(diff, spoil(small), small))
         print(f"{name:18}{named:14}{taken / baseline:7.2f}{peak:15.2f}{growth:11.1f}", flush=True)
+    # The small arrays may fit the processor's cache where the large ones do not.
+    slow, quick = (seconds(partial(np.array_equal, each.copy(), each)) for each in (large, small))
+    print(f"np.array_equal, which only reads them, takes {slow / quick:.1f} times as long for 10x cells")
     tile = large[:64, :16].astype(np.float64)
     for name, actual, exact in (
         ("copy", tile.astype(np.float32), True),

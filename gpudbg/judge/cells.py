@@ -20,12 +20,12 @@ def as_matrix(values: Array) -> Array:
     return values if values.ndim == 2 else values.reshape(-1, max(values.shape[-1], 1) if values.ndim else 1)
 
 
-def pieces(shape: tuple[int, ...]) -> Iterator[tuple[slice, slice]]:
+def pieces(shape: tuple[int, ...], widest: int = PIECE) -> Iterator[tuple[slice, slice]]:
     rows, columns = shape
-    step = max(1, PIECE // max(columns, 1))
+    step = max(1, PIECE // max(min(columns, widest), 1))
     for row in range(0, rows, step):
-        for column in range(0, columns, PIECE):
-            yield slice(row, row + step), slice(column, column + PIECE)
+        for column in range(0, columns, widest):
+            yield slice(row, row + step), slice(column, column + widest)
 
 
 @functools.lru_cache(maxsize=32)

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpudbg import dtypes
 from gpudbg.dtypes import Array, Mask
-from gpudbg.judge.cells import Index, as_matrix, numbers, pieces, sample, spread
+from gpudbg.judge.cells import PIECE, Index, as_matrix, numbers, pieces, sample, spread
 from gpudbg.judge.pair import agree
 from gpudbg.judge.patterns.evidence import Evidence
 from gpudbg.judge.tolerance import Bound, precision_of
@@ -112,7 +112,8 @@ class Case:
         if self.count <= _SAMPLE:
             return True
         rows, columns = (np.arange(size) for size in self.actual.shape)
-        for piece in pieces(self.actual.shape):
+        # Squares, because a test may read down the columns, and a whole column does not stay in the cache.
+        for piece in pieces(self.actual.shape, max(math.isqrt(PIECE), PIECE // len(rows))):
             wrong = self.wrong[piece]
             if wrong.any() and (wrong > test(Cells(piece, rows[piece[0], None], columns[piece[1]]))).any():
                 return False

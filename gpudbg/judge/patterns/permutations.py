@@ -84,7 +84,7 @@ def _same_values(case: Case) -> bool:
         error = numbers(case.actual[piece]) - _stored(case, case.expected[piece])
         differs[piece] = (error != 0) if judged is None else (error != 0) & judged[piece]
         error = np.where(differs[piece] & np.isfinite(error), error, 0).astype(np.float64).ravel()
-        drift, squares = drift + error.sum(), squares + error @ error
+        drift, squares = drift + error.sum(), squares + np.square(error).sum()
     # A permutation keeps the sum. This spares most other cases the sort.
     if not abs(drift) <= 0.05 * math.sqrt(squares):
         return False

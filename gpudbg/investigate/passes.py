@@ -12,13 +12,14 @@ from gpudbg.judge.sequence import Event, earliest_first, sequences
 
 
 def still_needed(plans: list[Plan], runs: list[Run]) -> list[Plan]:
-    """`plans` cover what the judged `runs` lack. Leaves out all that must come after the first wrong visit."""
+    """`plans` cover what the judged `runs` lack. Gives the earliest first, and none that comes after a wrong visit."""
+    plans = sorted(plans, key=_first)
     known = sequences(runs, list(runs[0].stages))
     by_block = {events[0].block: events for events in known}
     # A block has several sequences when its runs had different inputs, and then no position in them is sure.
     if len(by_block) < len(known):
         return plans
-    starts = {one: _first(plan) for plan in sorted(plans, key=_first, reverse=True) for one in plan.blocks}
+    starts = {one: _first(plan) for plan in reversed(plans) for one in plan.blocks}
     unseen = {one: _earliest_unseen(by_block.get(one, []), start) for one, start in starts.items()}
     # A visit after the loop has no sure position while part of the loop is unseen.
     surely_wrong = (

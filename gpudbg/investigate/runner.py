@@ -71,8 +71,8 @@ class Runner:
         if self.latest is not None:
             self.latest.interrupt()
 
-    def subject(self, method: Method) -> Subject:
-        building = self.programs.begin(method)
+    def subject(self, method: Method, skew: bool = False) -> Subject:
+        building = self.programs.begin(method, skew)
         self.progress.doing("building" if self.programs.is_users else f"compiling the {_BUILDS[method]}")
         while not wait([building], 0.1).done:
             self._heed_interrupt()
@@ -83,7 +83,7 @@ class Runner:
         early = self._early if self._early and _begin_alike(self._early.plan, plan) else None
         if early is None:
             self.close()
-        live = self.latest = early or LiveRun(self.recipe, self.subject(plan.method), plan)
+        live = self.latest = early or LiveRun(self.recipe, self.subject(plan.method, plan.skew), plan)
         self._heed_interrupt()
         self._early = None
         self.capture.runs.append(live.run)
@@ -153,7 +153,7 @@ class Runner:
 
     def _still_needed(self, plans: list[Plan], runs: list[Run]) -> list[Plan]:
         needed = passes.still_needed(plans, runs) if plans else []
-        if needed != plans and _LEFT_OUT not in self.capture.remarks:
+        if any(plan not in needed for plan in plans) and _LEFT_OUT not in self.capture.remarks:
             self.capture.remarks.append(_LEFT_OUT)
         if needed:
             self.progress.remark("The taps' log is full, so the rest takes another pass.")
@@ -189,7 +189,15 @@ class Runner:
 def _begin_alike(one: Plan, other: Plan) -> bool:
     """Whether they differ only in what they watch."""
     keys = {
-        (plan.purpose, plan.method, plan.reverse, plan.inputs, *plan.overwrite, *map(id, plan.overwrite.values()))
+        (
+            plan.purpose,
+            plan.method,
+            plan.reverse,
+            plan.skew,
+            plan.inputs,
+            *plan.overwrite,
+            *map(id, plan.overwrite.values()),
+        )
         for plan in (one, other)
     }
     return len(keys) == 1

@@ -15,8 +15,7 @@ from gpudbg.judge.tolerance import Bound
 def agree(actual: Array, expected: Array, bound: Bound, at: Index) -> Mask:
     """Cell by cell. The two zeros are equal, and a NaN or an infinity is right where the same is expected."""
     if bound.is_exact and dtypes.is_integer(actual.dtype) and dtypes.is_integer(expected.dtype):
-        same: Mask = dtypes.widen(actual) == dtypes.widen(expected)
-        return same
+        return np.asarray(dtypes.widen(actual) == dtypes.widen(expected))
     got, wanted = numbers(actual), numbers(expected)
     if bound.is_exact:
         same = got == wanted
@@ -27,7 +26,7 @@ def agree(actual: Array, expected: Array, bound: Bound, at: Index) -> Mask:
         same = (error <= bound.allowance(wanted, at)) & (error < np.inf)
     if not same.all() and not np.isfinite(wanted).all():
         same |= (got == wanted) | (np.isnan(got) & np.isnan(wanted))
-    return same
+    return np.asarray(same)
 
 
 def fitted(values: Array, shape: tuple[int, ...]) -> Array:

@@ -73,7 +73,7 @@ def _periodic(starts: Array, stops: Array, size: int, noun: str) -> str | None:
 
 
 def _by_axes(wrong: Mask, nouns: Sequence[str], total: int) -> str:
-    hits = [wrong.any(axis=tuple(set(range(wrong.ndim)) - {axis})) for axis in range(wrong.ndim)]
+    hits = [np.asarray(wrong.any(axis=tuple(set(range(wrong.ndim)) - {axis}))) for axis in range(wrong.ndim)]
     parts = [
         numbered(hit, noun, from_end=noun in ("row", "column", "element"))
         for hit, noun in zip(hits, nouns, strict=True)
@@ -89,7 +89,7 @@ def _in_threads(wrong: Mask, wave_size: int) -> str:
     if threads <= wave_size:
         return _by_axes(wrong, ["lane", "value"], wrong.size)
     by_warp = np.pad(wrong, ((0, -threads % wave_size), (0, 0))).reshape(-1, wave_size, values)
-    hit = by_warp.any(axis=2)
+    hit = np.asarray(by_warp.any(axis=2))
     if threads % wave_size and hit[-1, : threads % wave_size].all() and (hit[:-1].all(1) == hit[:-1].any(1)).all():
         by_warp[-1, threads % wave_size :], hit[-1] = wrong[-1], True
     if not np.array_equal(hit, np.outer(hit.any(axis=1), hit.any(axis=0))) and _runs(hit.ravel())[0].size <= 2:

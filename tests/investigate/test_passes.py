@@ -55,6 +55,10 @@ def test_an_early_error_ends_the_passes_and_coverage_says_so():
     assert (passes, verdict.coverage.iterations) == (1, (0, 1))
 
 
+def test_every_blocks_early_iterations_come_before_any_late_ones():
+    assert search(BY_ITERATIONS, [(2, "load", 2)])[1] == 4
+
+
 def test_blocks_that_are_left_share_one_short_pass():
     verdict, passes = search(BY_BLOCKS, [(1, "use", 0)])
     assert (passes, verdict.coverage.iterations, len(verdict.coverage.blocks)) == (2, (0, 1), 3)

@@ -106,9 +106,8 @@ def _narrowed(case: Case) -> str | None:
     if case.holds(lambda cells: np.trunc(numbers(cells.of(case.expected))), EXACT):
         return "the values have lost their fractions, as in a conversion to an integer or an integer division"
     for narrow in _NARROW_INTEGERS:
-        if case.holds(
-            lambda cells, narrow=narrow: dtypes.widen(cells.of(case.expected)).astype(np.int64).astype(narrow), EXACT
-        ):  # type: ignore[misc]
+        cut = lambda cells: dtypes.widen(cells.of(case.expected)).astype(np.int64).astype(narrow)  # noqa: B023, E731
+        if case.holds(cut, EXACT):
             if narrow.kind == "u" and (case.wanted < 0).all():
                 return f"negative values were read as {narrow.name}"
             return f"the values have wrapped round, as in {narrow.name}"

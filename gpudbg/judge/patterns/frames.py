@@ -44,7 +44,8 @@ class Frame:
         return self.values.ravel()
 
     def offset(self, rows: Array, columns: Array) -> Array:
-        return rows * self.width + columns
+        offsets: Array = rows * self.width + columns
+        return offsets
 
     def inside(self, rows: Array, columns: Array) -> Array:
         """The offset, or -1 beyond the end of a row."""

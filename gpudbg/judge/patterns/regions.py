@@ -69,7 +69,7 @@ def _edge(case: Case) -> Pattern | None:
         return None
     nouns = ("row", "column") if wrong.ndim > 1 else ("element",)
     if wrong.ndim > 2:
-        wrong = wrong.any(axis=tuple(range(wrong.ndim - 2)))
+        wrong = np.asarray(wrong.any(axis=tuple(range(wrong.ndim - 2))))
     for start in (False, True):
         widths = _border(np.flip(wrong) if start else wrong)
         if widths is None or (

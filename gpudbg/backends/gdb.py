@@ -196,6 +196,10 @@ class GdbTarget(ABC):
     def users_frames(self, frames: list[dict[str, Any]]) -> list[dict[str, Any]]:
         return [frame for frame in frames if "line" in frame and self.is_users(frame.get("fullname") or frame["file"])]
 
+    def threads(self) -> list[str]:
+        listed = self.debugger.ask("-thread-list-ids").record.text
+        return sorted(set(re.findall(r'\bthread-id="(\d+)"', listed)), key=int)
+
     def is_host_memory(self, address: int) -> bool:
         """Whether the program itself can read there. Ranges that the driver only reserves cannot be read."""
         with contextlib.suppress(OSError):

@@ -26,6 +26,8 @@ class Plan:
     """What these tensors must hold at launch. One that holds it already is not written."""
     poison_shared: bool = False
     reverse: bool = False
+    skew: bool = False
+    """With taps on a GPU: each block's first warp runs ahead of the others."""
 
 
 class Watcher(Protocol):

@@ -18,15 +18,21 @@ _Piece = tuple[int, tuple[int, ...], str]
 _STARTS_LINE = re.compile(r"#|[A-Z_][A-Z0-9_]+\b|\w*(?i:pragma|unroll)")
 
 
-def insert(tree: SourceTree, insertions: Sequence[tuple[Anchor, str]], preamble: str = "") -> dict[Path, str]:
-    """The new text of each file that changes. Statements at one anchor keep their order."""
-    by_file: dict[Path, list[tuple[Point, str]]] = {}
+def insert(
+    tree: SourceTree,
+    insertions: Sequence[tuple[Anchor, str]],
+    preamble: str = "",
+    at_offsets: Sequence[tuple[Path, int, str]] = (),
+) -> dict[Path, str]:
+    """The new text of each file that changes. Statements at one anchor keep their order, after any `at_offsets`."""
+    by_file: dict[Path, list[tuple[Point, str]]] = {file: [] for file, _, _ in at_offsets}
     for anchor, statement in insertions:
         by_file.setdefault(anchor.file, []).append((anchor.point, statement))
     edits = {}
     for file, statements in by_file.items():
         top = f"{preamble}\n{line_directive(1, file)}" if preamble else ""
-        edits[file] = top + _splice(file, tree.files[file], tree.outline(file).tokens, _pieces(statements))
+        pieces = [*_pieces(statements), *((offset, (-2,), text) for at, offset, text in at_offsets if at == file)]
+        edits[file] = top + _splice(file, tree.files[file], tree.outline(file).tokens, pieces)
     return edits
 
 

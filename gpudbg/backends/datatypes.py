@@ -36,6 +36,9 @@ _NAMED = {
     "float_e5m2_t": "float8_e5m2",
     "float8_e4m3fn": "float8_e4m3fn",
     "float8_e5m2": "float8_e5m2",
+    # Numba's.
+    **{name: name for name in ("float32", "float64")},
+    **{name: name for sign in ("", "u") for bits in (8, 16, 32, 64) for name in [f"{sign}int{bits}"]},
 }
 _INTEGER_BITS = {"char": 8, "short": 16, "long": 64, "int": 32, "unsigned": 32}
 

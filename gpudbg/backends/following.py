@@ -12,7 +12,6 @@ from typing import Any
 from gpudbg.backends.base import Ended
 from gpudbg.backends.calls import Call, Kind, Memory, Moment
 from gpudbg.backends.gdb import GdbTarget, Halt
-from gpudbg.mi.records import quote
 from gpudbg.verdict import Fault
 
 if platform.machine() == "aarch64":
@@ -22,7 +21,7 @@ else:
     ARGUMENTS = ["$rdi", "$rsi", "$rdx", "$rcx", "$r8", "$r9", *(f"*(long*)($sp+{8 * n})" for n in range(1, 5))]
     _RESULT, _RETURN_ADDRESS = "$rax", "*(long*)$sp"
 
-_AWAITED: tuple[Kind, ...] = ("start", "allocate", "create stream", "launch")
+_AWAITED: tuple[Kind, ...] = ("start", "allocate", "create stream")
 _RUNTIME_CALL = re.compile(r"cuda[A-Z][A-Za-z0-9]+")
 _PLUMBING = re.compile(r"\?\?|_*cu(?:da)?[A-Z]|libcudart|cudbg|gpudbg_cpu")
 _PER_THREAD_STREAM = 2
@@ -57,39 +56,41 @@ class GdbFollower(GdbTarget):
         """By thread."""
 
     @abstractmethod
-    def run_on(self) -> Halt | Ended: ...
+    def run_on(self) -> Halt | Ended | Fault: ...
 
     @abstractmethod
     def heed(self, halt: Halt) -> Moment | Fault | None:
         """Any stop but a call's start or return."""
 
     @abstractmethod
-    def prepare(self, call: Call, form: Form) -> None:
-        """At a call's first instruction."""
+    def prepare(self, call: Call, function: str, frames: list[dict[str, Any]]) -> bool:
+        """At a call's first instruction. Says whether to stop at its return, even if it gives no result."""
 
-    def awaits(self, call: Call) -> bool:
-        return call.kind in _AWAITED
+    @abstractmethod
+    def conclude(self, call: Call, code: int) -> None:
+        """At its return."""
 
-    def conclude(self, call: Call, code: int) -> Fault | None:
-        """At an awaited call's return."""
-        if code and not call.error:
-            call.error = f"error {code}"
-        return None
+    def caller_frames(self, frames: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        return self.users_frames(frames)
 
     def break_on(self, forms: Mapping[str, Form]) -> None:
-        """Functions that the program lacks are left out."""
-        replies = self.debugger.send([f"-break-insert {quote(f'*{name}')}" for name in forms])
-        for name, reply in zip(forms, replies, strict=True):
-            if number := re.search(r'number="(\d+)"', reply.record.text):
-                self._forms[number[1]] = (name, forms[name])
+        """Functions that the program lacks are left out. By address, or gdb looks each up at every library's load."""
+        self.debugger.send([f"-break-delete {number}" for number in self._forms])
+        self._forms = {}
+        for name, form in forms.items():
+            if address := self.number(f"&{name}"):
+                reply = self.debugger.ask(f"-break-insert {'-d ' * (form.kind == 'exit')}*{address}")
+                self._forms[re.findall(r'number="(\d+)"', reply.record.text)[0]] = (name, form)
 
     def listen(self, kinds: Collection[Kind]) -> None:
+        self._latest.clear()
         for verb, wanted in (("enable", True), ("disable", False)):
             if numbers := [number for number, (_, form) in self._forms.items() if (form.kind in kinds) == wanted]:
                 self.debugger.ask(f"-break-{verb} {' '.join(numbers)}")
 
     def moments(self) -> Iterator[Moment | Fault | Ended]:
-        while not isinstance(halt := self.run_on(), Ended):
+        while isinstance(halt := self.run_on(), Halt):
+            told: Moment | Fault | None
             number, thread = halt.fields.get("bkptno", ""), halt.fields.get("thread-id", "1")
             if number in self._pending:
                 told = self._returned(self._pending.pop(number))
@@ -114,7 +115,7 @@ class GdbFollower(GdbTarget):
         latest, call = self._latest.get(thread), Call("launch" if is_launch else "other", name, error=error)
         self._place(call)
         is_same = latest is not None and (latest.name == call.name or latest.kind == call.kind == "launch")
-        if latest and is_same and latest.caller == call.caller and latest.line in (None, call.line) and not latest.entry:
+        if latest and is_same and call.line in (None, latest.line) and not latest.entry and not latest.error:
             latest.error = error
             return None
         self._latest[thread] = call
@@ -123,7 +124,7 @@ class GdbFollower(GdbTarget):
     def _called(self, name: str, form: Form, thread: str) -> Moment | None:
         if any(pending.thread == thread for pending in self._pending.values()):
             return None  # One function of the library has called another.
-        call = Call(form.kind, re.sub(r"_v\d|_pt[ds][sz]|^'|[('].*", "", name), memory=form.memory, width=form.width)
+        call = Call(form.kind, re.sub(r"_v\d|_pt[ds][sz]|'", "", name), memory=form.memory, width=form.width)
         call.is_async = "Async" in name
         results = {}
         for field, place in zip(form.arguments.split(), ARGUMENTS, strict=False):
@@ -133,34 +134,43 @@ class GdbFollower(GdbTarget):
                 setattr(call, field, self.number(place) or 0)
         call.size *= form.width
         call.value %= 1 << 8 * form.width
+        is_awaited = self.prepare(call, name, self._place(call)) or call.kind in _AWAITED
         if call.stream == _PER_THREAD_STREAM or (not call.stream and re.search("_pt[ds][sz]", name)):
             call.stream = -int(thread)
         elif call.stream == 1:
             call.stream = 0
-        self._place(call)
         self._latest[thread] = call
-        self.prepare(call, form)
-        if self.awaits(call):
+        if is_awaited:
             reply = self.debugger.ask(f"-break-insert -t -p {thread} *{self.number(_RETURN_ADDRESS)}")
             self._pending[reply.fields["bkpt"]["number"]] = _Pending(call, thread, results)
         return Moment("called", call)
 
-    def _returned(self, pending: _Pending) -> Moment | Fault:
+    def _returned(self, pending: _Pending) -> Moment:
         call, code = pending.call, self.number(f"(unsigned){_RESULT}") or 0
         if not code:
             for field, address in pending.results.items():
                 found = self.number(f"*(unsigned long*){address}") or 0
                 # A pitched allocation is given its rows, and returns their size.
                 setattr(call, field, found * call.size if field == "size" else found)
-        return self.conclude(call, code) or Moment("returned", call)
+        self.conclude(call, code)
+        return Moment("returned", call)
 
-    def _place(self, call: Call) -> None:
-        frames: list[dict[str, Any]] = self.debugger.attempt("-stack-list-frames 0 30").fields.get("stack", [])
+    def _place(self, call: Call) -> list[dict[str, Any]]:
+        # One frame that cannot be unwound fails the whole list.
+        stacks = (
+            self.debugger.attempt(f"-stack-list-frames 0 {depth}").fields.get("stack") for depth in (30, 12, 6, 3)
+        )
+        frames: list[dict[str, Any]] = next(filter(None, stacks), [])
         names = [frame.get("func", "??") for frame in frames]
         inside = next((depth for depth, name in enumerate(names) if not _PLUMBING.match(name)), len(names))
         # The program called the runtime, which called the driver.
         call.name = next((found[0] for name in names[:inside] if (found := _RUNTIME_CALL.match(name))), call.name)
         stubs = [depth + 2 for depth, name in enumerate(names) if "__device_stub" in name]
         call.caller = next((name for name in names[max([inside, *stubs]) :] if not _PLUMBING.match(name)), None)
-        for frame in self.users_frames(frames)[:1]:
-            call.file, call.line, call.caller = frame.get("fullname") or frame["file"], int(frame["line"]), frame["func"]
+        for frame in self.caller_frames(frames)[:1]:
+            call.file, call.line, call.caller = (
+                frame.get("fullname") or frame["file"],
+                int(frame["line"]),
+                frame["func"],
+            )
+        return frames

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import mmap
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from pathlib import Path
 
 from gpudbg import include
-from gpudbg.backends.base import Backend, Build, Command
+from gpudbg.backends import python
+from gpudbg.backends.base import Backend, Build, Command, Entry
 from gpudbg.backends.building import run_build
 from gpudbg.backends.symbols import plain_name
 from gpudbg.capture.model import Method, Place
 from gpudbg.collect import markers, taps
 from gpudbg.collect.markers import Stopping
 from gpudbg.collect.run import Subject
+from gpudbg.collect.taps.skew import tapped_and_skewed
 from gpudbg.errors import InputError, suggest
 from gpudbg.investigate.background import in_background
 from gpudbg.investigate.harness import Harness
@@ -38,7 +42,7 @@ class Programs:
         self._recipe, self._backend = recipe, backend
         program = recipe.program
         self.is_users = program.command is not None
-        """Whether the user builds it. Then there is one form only."""
+        """Whether the user builds it. Then there is one form only, or two of a Python program."""
         self._flags = program.flags_for(backend.name)
         self.tree = SourceTree(program.sources, self._flags, program.cwd)
         self._name = plain_name(recipe.kernel).rpartition("::")[2]
@@ -50,7 +54,7 @@ class Programs:
         """In a block, once a run has shown it."""
         self.optimise = True
         """False makes every form a debug build, to learn whether the optimiser matters."""
-        self._builds: dict[tuple[Method, int | None], Future[Subject]] = {}
+        self._builds: dict[tuple[Method, int | None, bool], Future[Subject]] = {}
 
     @property
     def hardware_place(self) -> Buffer | None:
@@ -86,13 +90,33 @@ class Programs:
             return {name: markers.unmarked(anchor) for name, anchor in self.anchors.items()}
         return markers.marked(self.anchors, shared_by_name=self._backend.finds_shared_by_name)[1]
 
-    def begin(self, method: Method) -> Future[Subject]:
+    def begin(self, method: Method, skew: bool = False) -> Future[Subject]:
         """Starts that build in the background, unless it has been started."""
-        method = "none" if self.is_users else method
-        key = (method, None if method == "none" else self.threads)
+        if self.is_users and not (self._is_python and method == "breakpoints"):
+            method = "none"
+        key = (method, None if self.is_users or method == "none" else self.threads, skew)
         if key not in self._builds:
-            self._builds[key] = in_background(self._users if self.is_users else lambda: self._build(*key))
+            self._builds[key] = in_background(self._builder(*key))
         return self._builds[key]
+
+    def _builder(self, method: Method, threads: int | None, skew: bool) -> Callable[[], Subject]:
+        if not self.is_users:
+            return lambda: self._build(method, threads, skew)
+        if method == "none":
+            return self._users
+        plain = self.begin("none")
+        return lambda: _with_switches(plain.result(), self._recipe.program.env)
+
+    @property
+    def _is_python(self) -> bool:
+        program = self._recipe.program
+        with contextlib.suppress(InputError):  # It may not have been built yet.
+            return python.is_python(Command(program.command or (), program.cwd, program.env))
+        return False
+
+    def has_debug_form(self, entry: Entry) -> bool:
+        """`entry` is that of the program as the user runs it."""
+        return not self.is_users or self._is_python or entry.debug_build is not False
 
     def _check_kernel(self) -> None:
         """A macro may make the kernel or declare a tensor, so only a name that the sources lack is surely wrong."""
@@ -117,12 +141,15 @@ class Programs:
     def _mentions(self, pattern: str) -> bool:
         return any(re.search(pattern, self.tree.files[file]) for file in self.tree.own_files)
 
-    def compile(self, method: Method, threads: int | None = None) -> Path:
+    def compile(self, method: Method, threads: int | None = None, skew: bool = False) -> Path:
         program = self._recipe.program
         flags, edits = [*self._flags, f"-I{include.FOLDER}"], {}
         if method == "taps":
             flags = [*(re.sub(r"\b(c|gnu)\+\+1[14]$", r"\1++17", flag) for flag in self._flags), *taps.FLAGS]
-            edits = insert(self.tree, taps.edits(self.tree, self.anchors), taps.PREAMBLE)
+            if skew:
+                edits = tapped_and_skewed(self.tree, self.anchors, self._name)
+            else:
+                edits = insert(self.tree, taps.edits(self.tree, self.anchors), taps.PREAMBLE)
         elif method == "breakpoints":
             edits = insert(
                 self.tree, markers.marked(self.anchors, shared_by_name=self._backend.finds_shared_by_name)[0]
@@ -133,9 +160,9 @@ class Programs:
     def _is_debug(self, method: Method) -> bool:
         return method == "breakpoints" or not self.optimise
 
-    def _build(self, method: Method, threads: int | None) -> Subject:
+    def _build(self, method: Method, threads: int | None, skew: bool) -> Subject:
         args = self._harness.words() if self._harness else self._recipe.program.args
-        binary = self.compile(method, threads)
+        binary = self.compile(method, threads, skew)
         return self._subject((str(binary), *args), binary, optimised=not self._is_debug(method))
 
     def _users(self) -> Subject:
@@ -166,8 +193,13 @@ class Programs:
             hashes = {"binary": hashlib.file_digest(file, "sha256").hexdigest()}
         for path in self.tree.own_files:
             hashes[f"source:{path}"] = hashlib.sha256(path.read_bytes()).hexdigest()
-        command = Command(words, self._recipe.program.cwd, self._recipe.program.env)
+        command = python.prepared(Command(words, self._recipe.program.cwd, self._recipe.program.env), debug=False)
         return Subject(command, optimised, hashes, self.kernel.parameters if self.kernel else ())
+
+
+def _with_switches(subject: Subject, env: Mapping[str, str]) -> Subject:
+    """A Python program compiles its own kernels, for debugging when it is told to."""
+    return replace(subject, command=python.prepared(replace(subject.command, env=env), debug=True), optimised=False)
 
 
 def _holds(binary: Path, kernel: str, sections: Sequence[str]) -> bool:

@@ -16,7 +16,7 @@ from gpudbg.geometry import Dim3, show, volume
 from gpudbg.investigate import blocks, experiments
 from gpudbg.investigate.options import Options
 from gpudbg.investigate.runner import Runner, Stopped
-from gpudbg.judge import provenance
+from gpudbg.judge import provenance, reruns
 from gpudbg.judge.conclusion import conclude
 from gpudbg.judge.model import expected_visits
 from gpudbg.judge.sequence import exit_of, status_of
@@ -108,6 +108,8 @@ class Investigation:
             self._choose_method(entry, shown)
             watched = self._watch(entry, shown)
         if "repeat" not in self.skipped:
+            if not any(run.fault or run.cut_short or _has_wrong_visit(run) for run in watched):
+                experiments.watch_reversed(self.runner, shown, watched)
             experiments.look_for_a_race(self.runner, shown, plain)
         if "index" not in self.skipped:
             experiments.code_inputs(self.runner, watched)
@@ -119,6 +121,9 @@ class Investigation:
         self._entry = self.runner.latest.entry if self.runner.latest else None
         if self._entry is None:
             return None
+        self.capture.remarks += self.runner.latest.remarks if self.runner.latest else ()
+        if self.recipe.inputs == "identity":
+            self.capture.remarks.append("The identity is mostly zeros, which can hide a mistake: try --inputs random.")
         self.runner.programs.threads = volume(self._entry.block)
         if first.fault or first.cut_short:
             return None
@@ -156,7 +161,7 @@ class Investigation:
         return self.runner.backend.breakpoint_seconds(entry, watched, self._visits(run))
 
     def _choose_method(self, entry: Entry, run: Run) -> None:
-        if self.method == "breakpoints" and self.runner.programs.is_users and entry.debug_build is False:
+        if self.method == "breakpoints" and not self.runner.programs.has_debug_form(entry):
             raise InputError(
                 f"`{self.recipe.kernel}` was built with no debug information, so its stages cannot be read",
                 place=self.recipe.program.place,
@@ -254,6 +259,10 @@ class Investigation:
             self.method = "taps"
             plan = replace(plan, method="taps")
             runs = self.runner.carry_out(plan)
+        is_elusive = has_vanished() or any(reruns.difference(shown, run) for run in runs)
+        if is_elusive and _failed(shown) and not any(map(_has_wrong_visit, runs)):
+            skewed = experiments.skew(self.runner, plan)
+            runs = skewed if any(map(_has_wrong_visit, skewed)) else runs
         if plan.method == "taps" and len(plan.stages) > 1:
             for stage in plan.stages:
                 if not has_vanished():

@@ -87,7 +87,7 @@ def _declarations(point: Point) -> Iterator[tuple[str, str]]:
     tokens, function = point.tokens, point.function
     for first, last in _visible(point):
         start = first + 2 if tokens[first] in ("for", "if", "while", "switch") else first
-        yield from _declared_in(tokens, start, last)
+        yield from declared_in(tokens, start, last)
     for first, last in function.parameter_spans():
         if name := declared_name(tokens, first, last):
             yield name, tokens.source(first, last)
@@ -95,14 +95,14 @@ def _declarations(point: Point) -> Iterator[tuple[str, str]]:
     bodies = {each.first: each.last for each in function.outline.functions}
     while index < function.first:
         if tokens[index] == ";":
-            yield from _declared_in(tokens, first, index)
+            yield from declared_in(tokens, first, index)
         if index in bodies or tokens[index] in (";", "}") or (tokens[index] == "{" and tokens[index - 1] != "="):
             index = first = bodies.get(index, index) + 1
         else:
             index = tokens.after(index)
 
 
-def _declared_in(tokens: Tokens, first: int, last: int) -> Iterator[tuple[str, str]]:
+def declared_in(tokens: Tokens, first: int, last: int) -> Iterator[tuple[str, str]]:
     """The names that a statement declares, if it is a declaration, each with the statement's text."""
     if not tokens[first].isidentifier() or tokens[first] in (*_NOT_TYPES, "using", "typedef"):
         return

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from gpudbg.backends.base import Command, Ended, Settings
 from gpudbg.backends.calls import Call, Moment, Stray
@@ -65,17 +66,17 @@ class CpuFollower(GdbFollower, CpuTarget):
             self._address = self._memory.refresh()
         return halt
 
-    def prepare(self, call: Call, form: Form) -> None:
+    def prepare(self, call: Call, function: str, frames: list[dict[str, Any]]) -> bool:
         if call.kind == "launch":
             call.name = "the launch"
             spelled = self.evaluate(f"*(char**)({ARGUMENTS[0]}+{_KERNEL_NAME})").fields.get("value", "")
             self._kernel_name = plain_name(spelled.partition('"')[2].rstrip('"'))
             reply = self.debugger.attempt(f"-break-insert --function {quote(self._kernel_name)}")
             self._at_kernel = reply.fields.get("bkpt", {}).get("number")
+        return call.kind == "launch"
 
-    def conclude(self, call: Call, code: int) -> Fault | None:
+    def conclude(self, call: Call, code: int) -> None:
         self._leave_kernels_alone()
-        return None
 
     def heed(self, halt: Halt) -> Moment | Fault | None:
         if halt.signal or halt.cause == "hang":

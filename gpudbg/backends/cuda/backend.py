@@ -10,7 +10,9 @@ from pathlib import Path
 from gpudbg.backends import tools
 from gpudbg.backends.base import Build, Command, Entry, Requirement, Settings, Target
 from gpudbg.backends.building import cached_build
+from gpudbg.backends.calls import Follower
 from gpudbg.backends.cuda import racecheck
+from gpudbg.backends.cuda.follower import CudaFollower
 from gpudbg.backends.cuda.target import CudaTarget
 from gpudbg.backends.registry import GPU
 from gpudbg.geometry import Dim3, flatten, volume
@@ -59,6 +61,9 @@ class CudaBackend:
 
     def start(self, command: Command, settings: Settings) -> Target:
         return CudaTarget(self.debugger or [self._debugger_name], command, settings)
+
+    def follow(self, command: Command, settings: Settings) -> Follower:
+        return CudaFollower(self.debugger or [self._debugger_name], command, settings)
 
     def breakpoint_seconds(self, entry: Entry, blocks: Collection[Dim3], visits: int) -> float:
         threads = volume(entry.block)

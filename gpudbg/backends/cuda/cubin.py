@@ -44,6 +44,13 @@ class Cubin:
         symbols = struct.iter_unpack("<I4xQ8x", self._sections.get(".symtab", b""))
         return [address for start, address in symbols if address and _text_at(names, start) == name]
 
+    def code(self, symbol: str) -> bytes:
+        return bytes(self._sections.get(f".text.{symbol}", b""))
+
+    def shared_address(self, symbol: str, name: str) -> int | None:
+        """Of a `__shared__` variable that is declared in this `extern "C"` kernel."""
+        return next(iter(self.addresses_of(f"_ZZ{len(symbol)}{symbol}E{len(name)}{name}")), None)
+
     def _attributes(self, section: str) -> Iterator[tuple[int, bytes]]:
         data, position = bytes(self._sections.get(section, b"")), 0
         while position + 4 <= len(data):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from gpudbg.backends.cuda.calls import call
 from gpudbg.backends.cuda.warps import point
@@ -15,6 +16,16 @@ _ANSWERS = re.compile(r"NotReady|NOT_READY|AlreadyEnabled|ALREADY_ENABLED|Cudart
 """Error codes that are only the answer to a question."""
 _DRIVER_WORK = re.compile(r"cu(?:Launch|Memcpy|Memset|MemAlloc|MemFree|TensorMap|FuncSetAttribute)")
 """Frameworks probe the driver with other calls as they start, and expect those to fail."""
+LATE_EXCEPTION = (
+    "device exception in the kernel that is launched here. Its thread had ended by then, so it was probably a "
+    "last store to a bad address. compute-sanitizer can name the line"
+)
+
+
+class Failure(NamedTuple):
+    call: str
+    error: str
+    in_driver: bool
 
 
 def fault_at(target: GdbTarget, halt: Halt, hang: str) -> Fault | None:
@@ -49,18 +60,22 @@ def late_fault(target: GdbTarget) -> Fault | None:
     stops = list(iter(lambda: target.debugger.next_stop(0), None))
     if not code and not any(stop.fields.get("reason") in ("exited-signalled", "signal-received") for stop in stops):
         return None
-    return Fault(
-        "exception",
-        "device exception in the kernel that is launched here. Its thread had ended by then, so it was probably a "
-        "last store to a bad address. compute-sanitizer can name the line",
-        *place,
-    )
+    return Fault("exception", LATE_EXCEPTION, *place)
+
+
+def parse_failure(meaning: str) -> Failure | None:
+    """From the text of an API error's stop. None for a code that is only the answer to a question."""
+    parts = _API_ERROR.search(meaning)
+    if parts is None or _ANSWERS.search(parts[3]):
+        return None
+    layer, call, code, text = parts.groups()
+    return Failure(call, code + (f" ({text.strip()})" if text.strip() else ""), layer.lower() == "driver")
 
 
 def _failed_call(target: GdbTarget, meaning: str) -> Fault | None:
-    if parts := _API_ERROR.search(meaning):
-        layer, call, code, text = parts.groups()
-        if _ANSWERS.search(code) or (layer.lower() == "driver" and not _DRIVER_WORK.match(call)):
+    if _API_ERROR.search(meaning):
+        failure = parse_failure(meaning)
+        if failure is None or (failure.in_driver and not _DRIVER_WORK.match(failure.call)):
             return None
-        meaning = f"{call} returned {code}" + (f" ({text.strip()})" if text.strip() else "")
+        meaning = f"{failure.call} returned {failure.error}"
     return Fault("api-error", meaning, *target.users_place())

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gpudbg.backends import python
 from gpudbg.backends.base import (
     Argument,
     Arrival,
@@ -30,17 +31,18 @@ from gpudbg.backends.base import (
 from gpudbg.backends.cuda.arguments import KernelEntry
 from gpudbg.backends.cuda.calls import HostCopier
 from gpudbg.backends.cuda.faults import fault_at, late_fault
+from gpudbg.backends.cuda.frameworks import CompiledString
 from gpudbg.backends.cuda.memory import Memory
 from gpudbg.backends.cuda.sites import Sites
 from gpudbg.backends.cuda.variables import Variables, lanes_of
 from gpudbg.backends.cuda.warps import AddressCensus, TrapCensus, point
 from gpudbg.backends.datatypes import Described
-from gpudbg.backends.gdb import GdbTarget, Halt
-from gpudbg.backends.symbols import names_kernel
+from gpudbg.backends.gdb import Breakpoint, GdbTarget, Halt
+from gpudbg.backends.symbols import names_kernel, plain_name
 from gpudbg.backends.turns import gpu_turn
 from gpudbg.errors import ToolError
 from gpudbg.geometry import Dim3, Space
-from gpudbg.mi.records import console
+from gpudbg.mi.records import console, quote
 from gpudbg.verdict import Fault
 
 _SETUP = [
@@ -55,6 +57,11 @@ _SETUP = [
         "step_divergent_lanes off",
     )
 ]
+_PYTHON_SETUP = [
+    # Reading the symbols of PyTorch's libraries takes twice as long as all the rest. cuda-gdb still reads the driver's.
+    console("set auto-solib-add off"),
+    console("set cuda break_on_launch none"),
+]
 _LAUNCH_CALL = re.compile(r"cu(?:Graph)?Launch")
 _WARP_SIZE = 32
 
@@ -63,7 +70,8 @@ class CudaTarget(GdbTarget):
     def __init__(self, debugger: Sequence[str], command: Command, settings: Settings) -> None:
         with contextlib.ExitStack() as stack:
             stack.enter_context(gpu_turn(settings.progress))
-            super().__init__(debugger, command, settings, _SETUP)
+            self.is_python = python.is_python(command)
+            super().__init__(debugger, command, settings, [*_SETUP, *(_PYTHON_SETUP if self.is_python else ())])
             stack.callback(super().close)
             shutil.copy(Path(__file__).with_name("in_debugger.py"), self.folder)
             probe = console("python gdb.cuda.Warp.is_broken, gpudbg_read")
@@ -72,6 +80,8 @@ class CudaTarget(GdbTarget):
             self._held = stack.pop_all()
         self._memory = Memory(self, self.has_python)
         self._copier: HostCopier | None = None
+        self._cwd, self._scripts = command.cwd, python.scripts(command)
+        self._string: CompiledString | None = None
         self._grid_id: int | None = None
         self._host_thread = "1"
         self._exit: str | None = None
@@ -85,6 +95,15 @@ class CudaTarget(GdbTarget):
 
     def run_to_launch(self, kernel: str) -> Entry | Fault | Ended | Interrupted:
         self._drop_exit()
+        if not self.is_python or self._started:
+            return self._run_to_entry(kernel)
+        # A framework launches many kernels of its own, which a breakpoint by name passes at full speed.
+        point = self.debugger.ask(f"-break-insert -f --function {quote(plain_name(kernel))}").fields["bkpt"]
+        stop = self._run_to_entry(kernel)
+        self.debugger.send([f"-break-delete {point['number']}", _SETUP[0]])
+        return stop
+
+    def _run_to_entry(self, kernel: str) -> Entry | Fault | Ended | Interrupted:
         while True:
             halt = self._go_on()
             if isinstance(halt, Ended):
@@ -105,7 +124,9 @@ class CudaTarget(GdbTarget):
         device = next(row for row in self._table("devices") if row["device"] == focus["device"])
         block = point(running["blockDim"])
         declared = [argument["name"] for argument in frame.get("args", [])]
-        self._entry = KernelEntry(self, declared)
+        place = " ".join(f"{level} {focus[level]}" for level in ("device", "sm", "warp", "lane"))
+        self._entry = KernelEntry(self, declared, f"-cuda-focus-switch {place}")
+        self._string = CompiledString.of(frame.get("fullname") or frame.get("file"))
         self._variables.clear()
         self._reader = Variables(self, self._memory, self._entry.signature)
         self._at_entry = True
@@ -113,18 +134,12 @@ class CudaTarget(GdbTarget):
         # From sm_80 on, the driver keeps the first KiB of a block's shared memory.
         reserved = 1024 if int(re.sub(r"\D", "", device["sm_type"])) >= 80 else 0
         self.sites = Sites(self, self._memory, census, int(frame["addr"], 16), reserved)
-        self._kernel_focus = (
-            f"-cuda-focus-switch device {focus['device']} sm {focus['sm']} warp {focus['warp']} lane {focus['lane']}"
-        )
-        is_debug = bool(declared or self.debugger.attempt("-stack-list-variables 0").fields.get("variables"))
-        return Entry(frame["func"], point(running["gridDim"]), block, _WARP_SIZE, device["name"], is_debug)
+        return Entry(frame["func"], point(running["gridDim"]), block, _WARP_SIZE, device["name"], self._entry.is_debug)
 
     def arguments(self, names: Sequence[str | None]) -> list[Argument]:
-        self.debugger.ask(self._kernel_focus)
         return self._entry.arguments(names)
 
     def address_of(self, expression: str) -> int:
-        self.debugger.ask(self._kernel_focus)
         return self._entry.address_of(expression)
 
     def find_globals(self, name: str) -> list[int]:
@@ -170,6 +185,7 @@ class CudaTarget(GdbTarget):
             stop = [seen for seen in stop if lanes_of(seen).warp != lanes.warp]
             stop += [replace(here, stage=stage) for stage in stages]
         self._reported = [*self._reported, *stop]
+        frame = self._as_written(frame)
         return stop or Position(frame.get("fullname", ""), int(frame.get("line", 0)), here)
 
     def read(self, reads: Sequence[Read]) -> list[Data]:
@@ -187,7 +203,27 @@ class CudaTarget(GdbTarget):
     def users_frames(self, frames: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """Without nvcc's launch stubs, the last of which bears the kernel's own name and line."""
         stubs = [number for number, frame in enumerate(frames) if "__device_stub" in frame.get("func", "")]
-        return super().users_frames(frames[stubs[-1] + 2 :] if stubs else frames)
+        return super().users_frames(list(map(self._as_written, frames[stubs[-1] + 2 :] if stubs else frames)))
+
+    def break_at(self, site: Site) -> Breakpoint:
+        if self._string and (line := self._string.line_for(site.file, site.line)):
+            self._scripts = list(dict.fromkeys([*self._scripts, site.file]))
+            site = replace(site, file=Path(self._string.file), line=line, last_line=line + site.last_line - site.line)
+        return super().break_at(site)
+
+    def describe(self, expression: str) -> Described | None:
+        found = super().describe(expression)
+        if found and found.type.startswith("array("):  # Numba's.
+            return super().describe(f"({expression}).data")
+        if found is None and (address := self._entry.shared_address(expression)):
+            return Described(str(address), '__shared__ array in an extern "C" kernel', None, (), 1, pointer=True)
+        return found
+
+    def _as_written(self, frame: dict[str, Any]) -> dict[str, Any]:
+        """With the place in the Python file, for a frame in CuPy's copy of a string."""
+        string = CompiledString.of(frame.get("fullname") or frame.get("file"))
+        place = string and string.place_of(int(frame.get("line", 0)), self._scripts)
+        return {**frame, "fullname": str(place[0]), "line": place[1]} if place else frame
 
     def _go_on(self, before: Sequence[str] = ()) -> Halt | Ended:
         # With the focus on the device, cuda-gdb first steps that warp over its breakpoint. That takes 40 ms,
@@ -211,12 +247,15 @@ class CudaTarget(GdbTarget):
         return arrivals or trouble or []
 
     def _trouble(self, halt: Halt, hang: str) -> Fault | Interrupted | None:
-        return fault_at(self, halt, hang) or (Interrupted() if halt.cause == "interrupt" else None)
+        fault = fault_at(self, halt, hang)
+        # A framework checks its own calls and expects some to fail. An extension's launch may go unchecked.
+        if fault and fault.kind == "api-error" and self.is_python and "Launch" not in fault.message:
+            fault = None
+        return fault or (Interrupted() if halt.cause == "interrupt" else None)
 
     def _break_at_exit(self) -> str:
         """A breakpoint where the driver's launch call returns."""
-        listed = self.debugger.ask("-thread-list-ids").record.text
-        for thread in sorted(set(re.findall(r'\bthread-id="(\d+)"', listed)), key=int):
+        for thread in self.threads():
             stack = self.debugger.send([f"-thread-select {thread}", "-stack-list-frames 0 80"])[-1].fields.get(
                 "stack", []
             )

@@ -1,0 +1,20 @@
+// The buffer is replaced by a larger one, and the memset is given the old one.
+#include "symptom.h"
+
+__global__ void histogram(const int* keys, int* counts, int n, int bins) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) atomicAdd(&counts[keys[i] % bins], 1);
+}
+
+int main(int argc, char** argv) {
+  const bool fixed = is_fixed(argc, argv);
+  const int n = 1000;
+  const int bins = 64;
+  int *keys = on_device(counting<int>(n)), *old, *counts;
+  cudaMalloc(&old, bins / 2 * sizeof(int));
+  cudaMalloc(&counts, bins * sizeof(int));
+  cudaFree(old);
+  cudaMemset(fixed ? counts : old, 0, bins * sizeof(int));  // finds: memset-freed
+  histogram<<<4, 256>>>(keys, counts, n, bins);
+  print_last(counts, bins);
+}

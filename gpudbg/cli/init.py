@@ -1,0 +1,58 @@
+"""`gpudbg init`."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+import click
+
+from gpudbg.cli.options import File
+from gpudbg.cli.scan import program_options
+from gpudbg.cli.status import StatusLine
+from gpudbg.errors import InputError
+from gpudbg.files import replacing, require_writable
+from gpudbg.investigate.options import Options
+from gpudbg.scan.draft import Draft
+from gpudbg.scan.program import Request
+
+
+@click.command()
+@program_options
+@click.option("--output", "-o", type=File, metavar="FILE", help="Where to write it. By default KERNEL.toml.")
+@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+def command(
+    words: tuple[str, ...],
+    kernel: str | None,
+    flags: tuple[str, ...],
+    backend: str,
+    timeout: float,
+    debugger: tuple[str, ...] | None,
+    transcript: Path | None,
+    output: Path | None,
+    force: bool,
+) -> int:
+    """Run a program once, and write a recipe for its kernel: tensors, and stages at its barriers and main loop.
+
+    \b
+      gpudbg init gemm.cu -- 128 128 64
+      gpudbg init -- python matmul.py
+    """
+    if output is not None:
+        _require_free(output, force)
+    options = Options(backend, timeout=timeout, debugger=debugger, transcript=transcript)
+    with StatusLine() as progress:
+        draft = Draft(Request.parse(words, flags, Path.cwd()), options, progress, kernel)
+    output = output or Path(re.sub(r"\W+", "_", draft.kernel.rpartition("::")[2]) + ".toml")
+    _require_free(output, force)
+    text = draft.text(output.absolute())
+    with replacing(output) as file:
+        file.write(text.encode(errors="surrogateescape"))
+    click.echo(f"Wrote {output}. Check its guesses, give the output an `expect`, and run:\n  gpudbg check {output}")
+    return 0
+
+
+def _require_free(path: Path, force: bool) -> None:
+    require_writable(path)
+    if path.exists() and not force:
+        raise InputError(f"{path} exists", hint="Name another file with --output, or replace it with --force.")

@@ -1,0 +1,118 @@
+"""`gpudbg scan`."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import sys
+import textwrap
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import click
+
+from gpudbg.cli.options import File, backend_option, debugger_option, json_option, timeout_option
+from gpudbg.cli.status import StatusLine
+from gpudbg.investigate.options import Options
+from gpudbg.judge.whereabouts import plural
+from gpudbg.scan.api import scan
+from gpudbg.scan.program import Request
+from gpudbg.scan.report import Event, Report
+
+_FIRST_EVENTS, _LAST_EVENTS = 16, 8
+_COLOURS = {"clean": "green", "inconclusive": "yellow"}
+
+
+def program_options(command: Callable[..., int]) -> Callable[..., int]:
+    for option in (
+        click.option("--transcript", type=File, metavar="FILE", help="Append the exchange with the debugger to FILE."),
+        debugger_option,
+        timeout_option,
+        backend_option,
+        click.option("--flag", "flags", multiple=True, metavar="FLAG", help="For the compiler. Can be repeated."),
+        click.option("--kernel", metavar="NAME", help="Look at this kernel only."),
+        click.argument("words", nargs=-1, metavar="[FILE.cu...] -- COMMAND|ARGUMENTS"),
+    ):
+        command = option(command)
+    return command
+
+
+@click.command()
+@program_options
+@click.option("--all", "everything", is_flag=True, help="Read every launch and buffer, however long it takes.")
+@json_option
+def command(
+    words: tuple[str, ...],
+    kernel: str | None,
+    flags: tuple[str, ...],
+    backend: str,
+    timeout: float,
+    debugger: tuple[str, ...] | None,
+    transcript: Path | None,
+    everything: bool,
+    as_json: bool,
+) -> int:
+    """Run a program as it is, and say what is wrong among its allocations, copies and launches.
+
+    \b
+      gpudbg scan -- ./program 1024
+      gpudbg scan -- python train.py
+      gpudbg scan kernel.cu -- 1024
+
+    Exit codes: 0 clean, 1 a finding, 2 bad input, 3 inconclusive, 4 a tool failed.
+    """
+    options = Options(backend, timeout=timeout, debugger=debugger, transcript=transcript)
+    with StatusLine() as progress:
+        report = scan(Request.parse(words, flags, Path.cwd()), options, progress, kernel=kernel, everything=everything)
+    click.echo(report.to_json() if as_json else "\n".join(_lines(report)))
+    return report.exit_code
+
+
+def _lines(report: Report) -> Iterator[str]:
+    yield from _timeline(report.timeline)
+    count = report.coverage.launches
+    launches = f"{count:,} launch{'' if count == 1 else 'es'} followed on {report.backend}"
+    verdict = click.style(report.verdict, _COLOURS.get(report.verdict, "red"), bold=True)
+    yield f"{verdict}   {plural(len(report.findings), 'finding') if report.findings else 'no finding'}, {launches}"
+    for found in report.findings:
+        yield ""
+        doubt = " (a suspicion)" if found.suspicion else ""
+        yield f"  {click.style(found.kind, bold=True)}{doubt}   {_place(found.file, found.line)}".rstrip()
+        rows = {"what": found.message, "evidence": found.evidence, "fix": found.fix}
+        yield from (_row(f"    {label}", text) for label, text in rows.items() if text)
+    notes = [*(("  unseen", text) for text in report.reasons), *(("  note", text) for text in report.remarks)]
+    if report.verdict == "clean":
+        notes.append(("  next", "Values were not compared with what they should be: `gpudbg init` starts that."))
+    yield from ["", *(_row(label, text) for label, text in notes)] if notes else ()
+
+
+def _timeline(events: tuple[Event, ...]) -> Iterator[str]:
+    rows = [(_place(each.file and Path(each.file).name, each.line), _safe(each.call), _what(each)) for each in events]
+    if (left_out := len(rows) - _FIRST_EVENTS - _LAST_EVENTS) > 1:
+        rows[_FIRST_EVENTS:-_LAST_EVENTS] = [("", "...", f"{left_out:,} more; --json has them all")]
+    places, calls = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))
+    for place, call, what in rows:
+        yield f"  {click.style(place.ljust(places + 2 * bool(places)), dim=True)}{call:{calls}}  {what}".rstrip()
+    yield from [""] if rows else ()
+
+
+def _what(event: Event) -> str:
+    return _safe(event.what) + (f"  ({event.times:,} times)" if event.times > 1 else "")
+
+
+def _row(label: str, text: str) -> str:
+    """A log is read with grep, so a sentence stays on one line there."""
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000
+    return textwrap.fill(_safe(text), max(width, 40), initial_indent=label.ljust(14), subsequent_indent=" " * 14)
+
+
+def _place(file: str | None, line: int | None) -> str:
+    if not file:
+        return ""
+    path = Path(file)
+    return _safe(f"{path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path}:{line}")
+
+
+def _safe(text: str) -> str:
+    """A program's own text must not steer the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)

@@ -1,0 +1,1 @@
+"""`gpudbg scan` and `gpudbg init`: what one run shows with no recipe."""

@@ -1,0 +1,102 @@
+"""`gpudbg scan`: one run, a second when NaN needs explaining, and what they show."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gpudbg.backends.base import Ended
+from gpudbg.investigate.options import Options
+from gpudbg.judge.whereabouts import listing
+from gpudbg.progress import Progress
+from gpudbg.scan import rules
+from gpudbg.scan.events import events
+from gpudbg.scan.finding import Finding
+from gpudbg.scan.program import Program, Request
+from gpudbg.scan.record import Watch
+from gpudbg.scan.report import Coverage, Found, Report
+from gpudbg.scan.rules.data import first_non_finite, touches_marker
+from gpudbg.scan.timeline import Timeline
+from gpudbg.verdict import Outcome
+
+
+def scan(
+    request: Request, options: Options, progress: Progress, *, kernel: str | None = None, everything: bool = False
+) -> Report:
+    program = Program(request, options, progress)
+    watch = Watch(kernel, everything, every_launch=everything)
+    timeline = program.record(watch)
+    control = _control(program, watch, timeline, progress)
+    findings = rules.find(timeline, control, kernel, os.environ if program.backend.on_gpu else {})
+    reasons = list(_reasons(timeline, control))
+    if options.backend == "auto" and not program.backend.on_gpu:
+        reasons.append("No GPU was found, so this ran on the CPU back end. Pass --backend cpu if that is enough.")
+    launches = [step for step in timeline.of("launch") if not step.after_gap]
+    coverage = Coverage(len(launches), sum(bool(step.arguments) for step in launches), timeline.gap is None)
+    return Report(
+        _outcome(findings, reasons),
+        tuple(map(_found, findings)),
+        events(timeline),
+        coverage,
+        program.backend.name,
+        tuple(reasons),
+        tuple(_remarks(timeline)),
+    )
+
+
+def _control(program: Program, watch: Watch, timeline: Timeline, progress: Progress) -> Timeline | None:
+    """A run with zeros for the marker tells the program's own NaN from the marker's, and skips no launch."""
+    first = first_non_finite(timeline)
+    if not touches_marker(first) and (first or not timeline.non_finite_in_gap):
+        return None
+    if not first:
+        progress.remark("NaN or infinity appeared in launches that were skipped, so they are searched one by one.")
+    zeroed = replace(watch, fill=b"\0", every_launch=True)
+    return program.record(zeroed, first.number if first else None, to_non_finite=True)
+
+
+def _outcome(findings: list[Finding], reasons: list[str]) -> Outcome:
+    if any(finding.kind in rules.FAULTS for finding in findings):
+        return "fault"
+    return "corrupt" if findings else "inconclusive" if reasons else "clean"
+
+
+def _found(finding: Finding) -> Found:
+    file, line = (finding.at.file, finding.at.line) if finding.at else (None, None)
+    return Found(finding.kind, finding.message, file, line, finding.evidence, finding.fix or None, finding.is_suspicion)
+
+
+def _reasons(timeline: Timeline, control: Timeline | None) -> Iterator[str]:
+    followed = sum(not step.after_gap for step in timeline.of("launch"))
+    if timeline.gap:
+        seen = f"Only launches 0 to {followed - 1:,} were followed" if followed else "No launch was followed"
+        advice = "" if "graph" in timeline.gap else " --all follows every one, and --kernel NAME waits for one kernel."
+        yield f"{seen}: {timeline.gap}.{advice}"
+    if timeline.non_finite_in_gap and not (control and first_non_finite(control)) and not first_non_finite(timeline):
+        yield "NaN or infinity appeared later, but no launch made it when new memory held zeros. Use --all."
+    if timeline.cut_buffers:
+        yield f"Not all of {_names(timeline.cut_buffers)} was read. --all reads large buffers whole."
+    if (
+        isinstance(timeline.end, Ended)
+        and followed
+        and not any(step.call.error or any(use.before for use in step.uses) for step in timeline.of("launch"))
+    ):
+        yield "No kernel's buffers were read: each was a framework's own, or had no pointer to device memory."
+
+
+def _remarks(timeline: Timeline) -> Iterator[str]:
+    if isinstance(end := timeline.end, Ended) and end.how != "exited with code 0":
+        printed = "".join(f" It last printed: {line[:200]}" for line in end.output.strip().splitlines()[-1:])
+        yield f"The program {end.how}.{printed}"
+    if not any(step.call.file for step in timeline.steps) and timeline.of("launch") and not timeline.pooled:
+        yield "Built with `-g -lineinfo`, which keeps it optimised, it would show file:line and the arguments' names."
+    packed = {step.kernel for step in timeline.examined for each in step.arguments if each.value is None}
+    if packed:
+        yield f"Pointers inside the struct arguments of {_names(sorted(packed))} are not followed."
+    for name in {use.name for step in timeline.examined for use in step.uses if use.is_host and isinstance(end, Ended)}:
+        yield f"`{name}` is a host pointer. It caused no fault here, but it will on a GPU that cannot read host memory."
+
+
+def _names(names: list[str]) -> str:
+    return listing([f"`{name}`" for name in names])

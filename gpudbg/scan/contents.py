@@ -1,0 +1,142 @@
+"""What a buffer's bytes say, in a few numbers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpudbg import dtypes
+from gpudbg.dtypes import Array, DType
+
+MARKER = b"\xa5\x7f"
+"""Fills new allocations. It is NaN as float32, float16 and bfloat16, and arithmetic changes its bits."""
+_HUGE = 1e300
+"""As float64 the marker is finite, but beyond this."""
+_FEWEST_TO_GUESS = 8
+_SAMPLE = 4096
+
+
+@dataclass(frozen=True)
+class Contents:
+    cells: int
+    unwritten: int = 0
+    """Cells that still hold the marker."""
+    first_unwritten: int | None = None
+    nan: int = 0
+    infinite: int = 0
+    all_zero: bool = False
+    looks_like: str | None = None
+    """Another element type, as which the bytes make far more sense."""
+    example: str = ""
+    """One value, read both ways."""
+
+    @property
+    def is_unwritten(self) -> bool:
+        return 0 < self.cells == self.unwritten
+
+
+@dataclass(frozen=True)
+class Change:
+    start: int
+    stop: int
+    """The bytes from the first that changed to the last."""
+    nan: int = 0
+    """Of the cells that changed, as are the next two."""
+    infinite: int = 0
+    cells: int = 0
+    first_non_finite: int | None = None
+    only_minus_infinity: bool = False
+
+
+def summarise(raw: bytes, dtype: DType | None) -> Contents:
+    values = _cells(raw, dtype)
+    unwritten = _unwritten(raw, values.dtype.itemsize)
+    written = values[~unwritten]
+    nan, infinite = _non_finite(written)
+    return Contents(
+        values.size,
+        int(unwritten.sum()),
+        int(unwritten.argmax()) if unwritten.any() else None,
+        int(nan.sum()),
+        int(infinite.sum()),
+        raw.count(0) == len(raw),
+        *(_other_type(written[:_SAMPLE]) if dtype is not None else (None, "")),
+    )
+
+
+def change(before: bytes, after: bytes, dtype: DType | None) -> Change | None:
+    old, new = _cells(before, dtype), _cells(after, dtype)
+    cells = np.flatnonzero(dtypes.bits(old) != dtypes.bits(new)) if before != after else np.empty(0, int)
+    if not cells.size:
+        return None
+    size = new.dtype.itemsize
+    nan, infinite = _non_finite(new[cells])
+    bad = cells[nan | infinite]
+    return Change(
+        int(cells[0]) * size,
+        int(cells[-1] + 1) * size,
+        int(nan.sum()),
+        int(infinite.sum()),
+        cells.size,
+        int(bad[0]) if bad.size else None,
+        bool(bad.size and (dtypes.widen(new[bad]) == -np.inf).all()),
+    )
+
+
+def _cells(raw: bytes, dtype: DType | None) -> Array:
+    if dtype is None or dtypes.bit_width(dtype) < 8:
+        dtype = np.dtype(np.uint8)
+    return np.frombuffer(raw, dtype, len(raw) // dtype.itemsize)
+
+
+def _unwritten(raw: bytes, itemsize: int) -> Array:
+    """Narrow cells hold the marker's bits by chance, so they count only in runs of eight bytes."""
+    count = len(raw) // itemsize
+    unit = itemsize if itemsize >= 4 else 8
+    units = np.frombuffer(raw, np.uint8, len(raw) // unit * unit).reshape(-1, unit)
+    found = np.zeros(len(units), bool)
+    for pattern in (MARKER, MARKER[::-1])[: 2 if itemsize == 1 else 1]:
+        found |= (units.view("<u2") == int.from_bytes(pattern, "little")).all(axis=1)
+    cells = np.repeat(found, unit // itemsize)
+    rest = raw[units.size : count * itemsize]
+    return np.append(cells, np.full(count - cells.size, bool(found[-1:].any()) and not rest.strip(MARKER)))
+
+
+def _non_finite(values: Array) -> tuple[Array, Array]:
+    if not dtypes.is_float(values.dtype):
+        return np.zeros(values.size, bool), np.zeros(values.size, bool)
+    wide = dtypes.widen(values)
+    return np.isnan(wide), np.abs(wide) > _HUGE
+
+
+def _other_type(values: Array) -> tuple[str | None, str]:
+    name = values.dtype.name
+    for other in {"float32": ("int32", "float64"), "float64": ("int64",), "int32": ("float32",)}.get(name, ()):
+        others = _cells(values.tobytes(), np.dtype(other))
+        set_cells = others[dtypes.bits(others) != 0]
+        if set_cells.size >= _FEWEST_TO_GUESS and _is_rather(values, set_cells):
+            read = np.frombuffer(set_cells[:1].tobytes(), values.dtype)
+            return other, f"{set_cells[0]:.6g} is read as {' and '.join(f'{value:.6g}' for value in read)}"
+    return None, ""
+
+
+def _is_rather(values: Array, others: Array) -> bool:
+    if dtypes.is_integer(others.dtype):
+        # Whole numbers of a usual size are denormal, or NaN when negative.
+        return bool((np.abs(others.astype(np.float64)) < 1 << 23).all() and (others > 0).any())
+    if not _is_usual(others).all():
+        return False
+    if dtypes.is_integer(values.dtype):
+        return np.unique(others).size >= _FEWEST_TO_GUESS and (others.max() > 4 * np.abs(others).min())
+    # The low half of a float64 is noise, or zero for a short number, and the high half then stays near 2.
+    low, high = values[0::2], np.abs(dtypes.widen(values[1::2]))
+    is_short = not dtypes.bits(low).any() and (np.round(others) == others).all() and np.unique(high).size > 4
+    is_noise = (~_is_usual(low) & (dtypes.bits(low) != 0)).mean() > 0.5
+    return bool(is_short or is_noise)
+
+
+def _is_usual(values: Array) -> Array:
+    size = np.abs(dtypes.widen(values))
+    usual: Array = (size > 1e-7) & (size < 1e9)
+    return usual

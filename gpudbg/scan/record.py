@@ -1,0 +1,199 @@
+"""Runs a program once, and writes its timeline."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpudbg.backends.base import Argument, Missing
+from gpudbg.backends.calls import Call, Follower, Kind, Moment
+from gpudbg.backends.symbols import names_kernel
+from gpudbg.errors import ToolError
+from gpudbg.progress import Progress
+from gpudbg.scan import contents
+from gpudbg.scan.sources import Sources
+from gpudbg.scan.timeline import Allocation, Spot, Step, Timeline, Use
+from gpudbg.verdict import Fault
+
+_MOST_BYTES, _MOST_POOLED_BYTES = 1 << 24, 1 << 20
+"""Of one buffer. A debugger moves about 100 MB a second."""
+_LATE_STOPS = 4
+
+
+@dataclass(frozen=True)
+class Watch:
+    kernel: str | None = None
+    everything: bool = False
+    """Every launch and every byte, however long it takes."""
+    every_launch: bool = False
+    fill: bytes = contents.MARKER
+    """For new allocations. Empty leaves them alone."""
+
+
+class Recorder:
+    def __init__(self, follower: Follower, watch: Watch, sources: Sources, progress: Progress) -> None:
+        self.timeline = Timeline(pooled=follower.pools_memory)
+        self._follower, self._watch, self._sources, self._progress = follower, watch, sources, progress
+        self._allocations: list[Allocation] = []
+        self._launches: dict[Call, Step] = {}
+        self._before: dict[Use, tuple[bytes, bytes | None]] = {}
+        self._latest: dict[int, tuple[Step, Use]] = {}
+        """By address: the last launch that was given it."""
+        self._kernels: set[tuple[str, int | None]] = set()
+        self._repeats = 0
+        self._late_stops = 0
+
+    def launches(self) -> Iterator[Step]:
+        """Runs the program, and pauses after each launch that was looked at."""
+        for moment in self._follower.moments():
+            if not isinstance(moment, Moment):
+                self.timeline.end = moment
+                self.timeline.stray = self._follower.stray(moment) if isinstance(moment, Fault) else None
+                self.timeline.has_driver = self._follower.has_loaded_driver()
+            elif moment.when == "called":
+                self._called(moment.call)
+            elif moment.when == "entered":
+                self._entered(self._launches[moment.call])
+            elif moment.call.kind == "allocate":
+                self._allocated(moment.call)
+            elif step := self._launches.get(moment.call):
+                self._launched(step)
+                if step.call.entry:
+                    yield step
+
+    def _called(self, call: Call) -> None:
+        timeline = self.timeline
+        step = Step(call, self._spot(call.to), self._spot(call.source), len(self._launches), timeline.gap is not None)
+        timeline.steps.append(step)
+        if step.after_gap and not call.error:
+            self._look_late()
+        if call.kind == "launch":
+            self._launches[call] = step
+            self._progress.doing(f"following the program: launch {step.number:,}")
+            self._repeats += bool(self._kernels)
+            if self._repeats > self._follower.affordable_launches and not self._watch.every_launch:
+                self._stop_following("the program kept launching the same kernels")
+        elif call.kind == "graph":
+            self._stop_following("the program uses a CUDA graph, whose launches cannot be followed")
+        elif call.kind == "free" and step.to.allocation and not step.to.is_freed and not step.to.offset:
+            step.to.allocation.freed_by = call
+        elif call.kind == "copy" and step.source.on_device and not step.to.on_device:
+            self._look_at_copy(step)
+
+    def _allocated(self, call: Call) -> None:
+        if call.error or not call.size:
+            return
+        allocation = Allocation(call, f"#{len(self._allocations) + 1}")
+        self._allocations.append(allocation)
+        next(step for step in reversed(self.timeline.steps) if step.call is call).to = Spot(call.to, allocation)
+        if call.memory in ("device", "managed") and (fill := self._watch.fill):
+            size = self._readable(call.size)
+            spans = (
+                [(call.to, size + call.guard)] if size == call.size else [(call.to, size), (allocation.end, call.guard)]
+            )
+            with contextlib.suppress(ToolError):
+                for address, length in spans:
+                    self._follower.write_global(address, (fill * length)[:length])
+
+    def _entered(self, step: Step) -> None:
+        assert step.call.entry
+        if self._watch.kernel and not names_kernel(step.call.entry.kernel, self._watch.kernel):
+            return
+        kernel = self._sources.kernel(step.kernel, self._follower.kernel_file(), step.call.file)
+        step.file = kernel.file
+        step.arguments = self._follower.arguments(kernel.names)
+        pointers = {at: each for at, each in enumerate(step.arguments) if each.pointer and each.value is not None}
+        starts = [int(each.value or 0) for each in pointers.values()]
+        for position, argument in pointers.items():
+            use = self._use(position, argument, starts)
+            use.is_const = "const" in argument.type or argument.name in kernel.constants
+            step.uses.append(use)
+            if (raw := self._read(use)) is not None:
+                use.before = contents.summarise(raw, use.dtype)
+                self._before[use] = (raw, self._guard(use))
+
+    def _use(self, position: int, argument: Argument, starts: list[int]) -> Use:
+        spot = self._spot(int(argument.value or 0))
+        use = Use(argument.name or f"argument {position}", position, spot, argument.dtype)
+        if spot.allocation is None:
+            use.is_host = self._follower.is_host_memory(spot.address)
+            return use
+        use.size = min([spot.allocation.end, *(start for start in starts if start > spot.address)]) - spot.address
+        if argument.shape is not None:
+            use.size = min(use.size, math.prod(argument.shape) * use.itemsize)
+        if argument.name and spot.allocation.name.startswith("#") and not self.timeline.pooled:
+            spot.allocation.name = argument.name
+        return use
+
+    def _launched(self, step: Step) -> None:
+        for use in step.uses:
+            before, guard = self._before.pop(use, (None, None))
+            if before is not None and (after := self._read(use)) is not None:
+                use.change = contents.change(before, after, use.dtype)
+                use.after = contents.summarise(after, use.dtype) if use.change else use.before
+                self._latest[use.spot.address] = (step, use)
+            if guard and (written := contents.change(guard, self._guard(use) or guard, None)):
+                use.overrun = written.stop
+        if step.arguments and (step.kernel, step.call.line) not in self._kernels:
+            self._kernels.add((step.kernel, step.call.line))
+            self._repeats = 0
+
+    def _look_at_copy(self, step: Step) -> None:
+        start, size = step.call.source, step.call.size
+        assert step.source.allocation
+        if step.source.is_freed or start + size > step.source.allocation.end:
+            return
+        owners = [
+            (launch, use)
+            for launch, use in self._latest.values()
+            if use.spot.allocation is step.source.allocation and 0 <= start - use.spot.address < use.size
+            if not self.timeline.pooled or start == use.spot.address
+        ]
+        step.used_by = max(owners, key=lambda owner: owner[0].number, default=None)
+        if self.timeline.pooled and not step.used_by:
+            return
+        if not isinstance(raw := self._follower.read_global(start, self._readable(size)), Missing):
+            step.copied = contents.summarise(raw, step.used_by[1].dtype if step.used_by else None)
+
+    def _stop_following(self, why: str) -> None:
+        if self.timeline.gap is None:
+            self.timeline.gap = why
+            self._follower.listen(("copy", "free", "exit"))
+
+    def _look_late(self) -> None:
+        """After the gap, a few stops show whether the launches in it made NaN or infinity."""
+        live = [use for _, use in self._latest.values() if not self._spot(use.spot.address).is_freed]
+        for use in live:
+            if use.is_float and use.after and (raw := self._read(use)) is not None:
+                now = contents.summarise(raw, use.dtype)
+                self.timeline.non_finite_in_gap |= now.nan > use.after.nan or now.infinite > use.after.infinite
+        self._late_stops += 1
+        kinds: tuple[Kind, ...] = ("copy", "free", "exit")
+        self._follower.listen(kinds[min(self._late_stops // _LATE_STOPS, 2) :] if live else ())
+
+    def _spot(self, address: int) -> Spot:
+        found = next((each for each in reversed(self._allocations) if each.holds(address)), None)
+        return Spot(address, found, bool(found and found.freed_by))
+
+    def _readable(self, size: int) -> int:
+        return (
+            size if self._watch.everything else min(size, _MOST_POOLED_BYTES if self.timeline.pooled else _MOST_BYTES)
+        )
+
+    def _read(self, use: Use) -> bytes | None:
+        if not use.size or use.spot.is_freed or not use.spot.on_device:
+            return None
+        raw = self._follower.read_global(use.spot.address, self._readable(use.size))
+        is_cut = isinstance(raw, Missing) or (len(raw) < use.size and not self.timeline.pooled)
+        if is_cut and use.name not in self.timeline.cut_buffers:
+            self.timeline.cut_buffers.append(use.name)
+        return None if isinstance(raw, Missing) else raw
+
+    def _guard(self, use: Use) -> bytes | None:
+        allocation = use.spot.allocation
+        if allocation is None or not allocation.call.guard or use.spot.address + use.size < allocation.end:
+            return None
+        raw = self._follower.read_global(allocation.end, allocation.call.guard)
+        return None if isinstance(raw, Missing) else raw

@@ -1,0 +1,53 @@
+"""A scan's answer. These fields are the `--json` output, so they can be added to but not changed."""
+
+from __future__ import annotations
+
+import json
+
+import msgspec
+
+from gpudbg.verdict import EXIT_CODES, Outcome
+
+
+class Found(msgspec.Struct, frozen=True):
+    kind: str
+    message: str
+    file: str | None
+    line: int | None
+    evidence: str | None
+    fix: str | None
+    suspicion: bool
+
+
+class Event(msgspec.Struct, frozen=True):
+    call: str
+    what: str
+    file: str | None
+    line: int | None
+    times: int = 1
+
+
+class Coverage(msgspec.Struct, frozen=True):
+    launches: int
+    """How many were followed, from the first on."""
+    examined: int
+    """Of those, the ones whose buffers were read."""
+    complete: bool
+
+
+class Report(msgspec.Struct, frozen=True):
+    verdict: Outcome
+    findings: tuple[Found, ...]
+    timeline: tuple[Event, ...]
+    coverage: Coverage
+    backend: str
+    reasons: tuple[str, ...] = ()
+    """What was not seen, each with what to do."""
+    remarks: tuple[str, ...] = ()
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.verdict]
+
+    def to_json(self) -> str:
+        return json.dumps(msgspec.to_builtins(self), separators=(",", ":"))

@@ -1,0 +1,153 @@
+"""Work that nothing puts in order. A debugger makes each launch wait, so only the calls can show this."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpudbg.scan.finding import Finding, named, place
+from gpudbg.scan.timeline import Spot, Step, Timeline
+from gpudbg.verdict import Fault
+
+_NON_BLOCKING = 1
+
+Clock = Counter[int]
+"""For each stream, how many of its operations are known to have ended."""
+
+
+@dataclass(frozen=True)
+class _Write:
+    step: Step
+    spot: Spot
+    span: range
+    tick: int
+
+    def is_before(self, clock: Clock) -> bool:
+        return clock[self.step.call.stream] >= self.tick
+
+
+class _Streams:
+    def __init__(self) -> None:
+        self.host: Clock = Counter()
+        self._clocks: defaultdict[int, Clock] = defaultdict(Counter)
+        self._events: dict[int, Clock] = {}
+        self._independent: set[int] = set()
+
+    def take(self, step: Step) -> Clock:
+        """What has ended before this step begins, and the step itself."""
+        call = step.call
+        clock = self._reached(call.stream)
+        if call.kind == "create stream":
+            (self._independent.add if call.flags & _NON_BLOCKING else self._independent.discard)(call.stream)
+        elif call.kind == "record":
+            self._events[call.event] = clock
+        elif call.kind == "stream waits":
+            self._clocks[call.stream] = clock | self._events.get(call.event, Counter())
+        elif call.kind == "wait for event":
+            self.host |= self._events.get(call.event, Counter())
+        elif call.kind == "wait for device" or (call.kind == "free" and not call.is_async):
+            for each in self._clocks.values():
+                self.host |= each
+        elif call.kind in ("copy", "memset", "launch"):
+            clock[call.stream] += 1
+            self._clocks[call.stream] = clock
+        if call.kind == "wait for stream" or _waits(step):
+            self.host |= clock
+        return clock
+
+    def _reached(self, stream: int) -> Clock:
+        """The default stream and the streams that are not non-blocking wait for each other."""
+        others = [] if stream in self._independent else [0] if stream else set(self._clocks) - self._independent
+        clock = self.host | self._clocks[stream]
+        for other in others:
+            clock |= self._clocks[other]
+        return clock
+
+
+def findings(timeline: Timeline) -> Iterator[Finding]:
+    streams = _Streams()
+    writes: list[_Write] = []
+    for step in timeline.steps:
+        call = step.call
+        if step.after_gap:
+            return
+        if call.error:
+            continue
+        if call.kind == "free" and not call.is_async:
+            yield from _never_awaited([each for each in writes if each.spot.allocation is step.to.allocation])
+        clock = streams.take(step)
+        yield from (_unordered(each, step) for each in writes if not each.is_before(clock) and _reads(step, each))
+        writes += [_Write(step, spot, span, clock[call.stream]) for spot, span in _written(step)]
+        writes = [each for each in writes if not each.is_before(streams.host)]
+    if timeline.end and not isinstance(timeline.end, Fault) and not timeline.gap:
+        yield from _never_awaited(writes)
+
+
+def _waits(step: Step) -> bool:
+    """Whether the call returns only when its work is done. A copy to or from pageable memory does."""
+    if step.call.kind != "copy":
+        return False
+    is_pageable = step.to.allocation is None or step.source.allocation is None
+    is_within_device = _is_device_only(step.to) and _is_device_only(step.source)
+    return is_pageable or not (step.call.is_async or is_within_device)
+
+
+def _is_device_only(spot: Spot) -> bool:
+    return spot.allocation is not None and spot.allocation.call.memory == "device"
+
+
+def _written(step: Step) -> Iterator[tuple[Spot, range]]:
+    if step.call.kind in ("copy", "memset") and step.to.allocation:
+        yield step.to, range(step.to.address, step.to.address + step.call.size)
+    for use in step.uses:
+        if use.change:
+            yield use.spot, range(use.spot.address + use.change.start, use.spot.address + use.change.stop)
+
+
+def _reads(step: Step, write: _Write) -> bool:
+    """A kernel may use any part of a buffer, so it counts only when the write covers all that it can have used."""
+    if step.call.kind == "copy":
+        return step.call.source < write.span.stop and write.span.start < step.call.source + step.call.size
+    for use in step.uses:
+        start, stop = (use.change.start, use.change.stop) if use.change else (0, use.size)
+        # Two kernels may add to one buffer at once.
+        is_shared_sum = use.change and write.step.call.kind == "launch"
+        if not is_shared_sum and use.spot.address + start in write.span and use.spot.address + stop <= write.span.stop:
+            return True
+    return False
+
+
+def _unordered(write: _Write, reader: Step) -> Finding:
+    first, second = write.step, reader
+    fix = "Put both on one stream, or wait between them with cudaStreamSynchronize or cudaStreamWaitEvent."
+    evidence = f"{_what(first)} at {place(first.call)} is on {_stream(first)}, and "
+    evidence += f"{_what(second)} at {place(second.call)} is on {_stream(second, other=first)}"
+    if first.call.kind == "memset":
+        message = f"{_what(second)} does not wait for this memset of {named(write.spot)}"
+        return Finding("memset-unordered", first.call, message, fix, evidence, True, write.spot.allocation)
+    message = f"{_what(second)} can read {named(write.spot)} before {_what(first)} has written it"
+    return Finding("read-too-early", second.call, message, fix, evidence, True, write.spot.allocation)
+
+
+def _never_awaited(writes: list[_Write]) -> Iterator[Finding]:
+    """The host can read pinned and managed memory with no call, so it must wait first."""
+    for write in writes:
+        allocation = write.spot.allocation
+        if allocation and allocation.call.memory in ("pinned", "managed") and write.step.call.kind != "memset":
+            message = f"the host never waits for {_what(write.step)}, so it can read {named(write.spot)} too early"
+            fix = "Call cudaStreamSynchronize or cudaDeviceSynchronize before using the result."
+            evidence = (
+                f"it is {allocation.call.memory} memory, and no call waits for {_stream(write.step)} before it is freed"
+            )
+            yield Finding("read-too-early", write.step.call, message, fix, evidence, True, allocation)
+
+
+def _what(step: Step) -> str:
+    return f"`{step.kernel}`" if step.call.kind == "launch" else step.call.name
+
+
+def _stream(step: Step, other: Step | None = None) -> str:
+    if not step.call.stream:
+        return "the default stream"
+    return "another stream" if other and other.call.stream else "a stream of its own"

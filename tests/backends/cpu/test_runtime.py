@@ -8,7 +8,7 @@ import pytest
 
 from tests.backends.cpu.helpers import PROGRAMS, build
 
-ALL_PASS = "2243 checks: no error\n"
+ALL_PASS = "2245 checks: no error\n"
 
 
 def output_of(program, *words, **env):

@@ -106,6 +106,8 @@ __global__ void numbers(float three) {
   CHECK(__float2int_rn(2.5f) == 2 && __float2int_rd(-0.5f) == -1 && __float2int_rz(1e20f) == INT_MAX);
   CHECK(__popc(0xF0) == 4 && __ffs(8) == 4 && __clz(1) == 31 && __brev(1) == 1u << 31 && __umulhi(1u << 31, 4) == 2);
   CHECK(__byte_perm(0x33221100, 0x77665544, 0x7531) == 0x77553311 && __dp4a(0x01FF0203, 0x01010101, 1) == 6);
+  CHECK(__vsubss4(0x80017F00, 0x0102FF01) == 0x80FF7FFF && __vadd4(0xFF01, 0x0101) == 2 && __sad(2, 7, 1) == 6);
+  CHECK(umin(1, -1) == 1 && llmax(-1, 2) == 2);
   CHECK(alignof(float4) == 16 && sizeof(int3) == 12 && alignof(uchar4) == 4 && make_float4(1, 2, 3, 4).z == three);
   CHECK(weights[2] == 7 && weights[1] == 0);
   int* heap = new int[2]{4, 5};

@@ -42,5 +42,9 @@ template <class T> T __ldg(const T* address) { return *address; }
 template <class T> T __ldca(const T* address) { return *address; }
 template <class T> T __ldcg(const T* address) { return *address; }
 template <class T> T __ldcs(const T* address) { return *address; }
+template <class T> T __ldcv(const T* address) { return *address; }
+template <class T> T __ldlu(const T* address) { return *address; }
+template <class T> void __stwb(T* address, typename gpudbg_cpu::Same<T>::Type value) { *address = value; }
+template <class T> void __stwt(T* address, typename gpudbg_cpu::Same<T>::Type value) { *address = value; }
 template <class T> void __stcg(T* address, typename gpudbg_cpu::Same<T>::Type value) { *address = value; }
 template <class T> void __stcs(T* address, typename gpudbg_cpu::Same<T>::Type value) { *address = value; }

@@ -59,6 +59,10 @@ GPUDBG_CPU_PAIR(long long, unsigned long long)
 GPUDBG_CPU_PAIR(float, double)
 #undef GPUDBG_CPU_PAIR
 #undef GPUDBG_CPU_EXTREMES
+inline unsigned umin(unsigned a, unsigned b) { return min(a, b); }
+inline unsigned umax(unsigned a, unsigned b) { return max(a, b); }
+inline long long llmin(long long a, long long b) { return min(a, b); }
+inline long long llmax(long long a, long long b) { return max(a, b); }
 
 // Conversions to integers saturate, and NaN gives 0.
 #define GPUDBG_CPU_TO_INTEGER(name, rounding, T, lowest, highest) \
@@ -127,5 +131,21 @@ inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
   for (int shift = 0; shift < 32; shift += 8) sum += uint8_t(a >> shift) * uint8_t(b >> shift);
   return sum;
 }
+
+#define GPUDBG_CPU_BY_BYTES(name, result)                                       \
+  inline unsigned name(unsigned left, unsigned right) {                         \
+    unsigned packed = 0;                                                        \
+    for (int shift = 0; shift < 32; shift += 8) {                               \
+      const int a = int8_t(left >> shift), b = int8_t(right >> shift);          \
+      packed |= unsigned(uint8_t(result)) << shift;                             \
+    }                                                                           \
+    return packed;                                                              \
+  }
+GPUDBG_CPU_BY_BYTES(__vadd4, a + b)
+GPUDBG_CPU_BY_BYTES(__vsub4, a - b)
+GPUDBG_CPU_BY_BYTES(__vaddss4, min(max(a + b, -128), 127))
+GPUDBG_CPU_BY_BYTES(__vsubss4, min(max(a - b, -128), 127))
+#undef GPUDBG_CPU_BY_BYTES
+inline unsigned __sad(int a, int b, unsigned sum) { return sum + (max(a, b) - min(a, b)); }
 
 inline long long clock64() { return clock(); }

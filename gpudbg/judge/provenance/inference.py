@@ -97,10 +97,11 @@ def _is_regular(copy: Copy, known: Array, fit: Fit, voters: Mask, strays: Mask) 
     idle = [rows[-1] for rows in blocks.values() if len(rows) > 1 and np.array_equal(known[rows[-1]], known[rows[-2]])]
     if len(idle) == len(blocks) and strays[idle].sum() == strays.sum():
         return False
+    # Only a value that the source holds once shows where it came from.
     doubled = sum(
         np.isin(known[rows][strays[rows]], fit.index[rows][(voters & ~strays)[rows]]).sum() for rows in blocks.values()
     )
-    return bool(share >= _REGULAR or doubled >= _REGULAR * strays.sum())
+    return bool(share >= _REGULAR or doubled >= max(_REGULAR * (strays & (known >= 0)).sum(), strays.sum() / 4))
 
 
 def _output_is_right(run: Run) -> bool:

@@ -14,6 +14,7 @@ from gpudbg.geometry import show
 from gpudbg.judge.provenance.routes import Route, routes
 
 _SAMPLE = 64
+_BLOCK = ("bx", "by", "bz")
 
 
 def suspect(capture: Capture) -> str | None:
@@ -26,7 +27,13 @@ def suspect(capture: Capture) -> str | None:
                 for one, other in itertools.combinations(found, 2)
                 if one.stage == other.stage and one.tensor != other.tensor
             ]
-            leads = [*_same_spread(twins), *_losses(found), *_unlike_twins(twins)]
+            leads = [
+                *_same_spread(twins),
+                *_losses(found),
+                *_unlike_twins(twins),
+                *_same_blocks(twins),
+                *_strays(found),
+            ]
             if leads:
                 stages = list(dict.fromkeys(route.stage for route in found))
                 route, reason = min(leads, key=lambda lead: stages.index(lead[0].stage))
@@ -55,6 +62,38 @@ def _losses(found: list[Route]) -> Iterator[tuple[Route, str]]:
             if lost := len(np.setdiff1d(had, has)):
                 share = f"{lost:,} of the {len(had):,} elements of {route.tensor}"
                 yield route, f"in block {show(block)} it never gets {share} that `{before[-1].name}` holds"
+
+
+def _strays(found: list[Route]) -> Iterator[tuple[Route, str]]:
+    """A few visits whose tile is not where the others' rule puts it."""
+    for route in found:
+        if route.fit is not None:
+            known = route.index >= 0
+            odd = np.flatnonzero(2 * (known & (route.fit.index != route.index)).sum(1) > known.sum(1))
+            if 0 < odd.size <= len(route.visits) / 4:
+                first = route.visits[odd[0]]
+                where = f"block {show(first.block)}, iteration {first.iteration}"
+                yield route, f"in {where} it holds another part of {route.tensor} than its other visits' rule gives"
+
+
+def _same_blocks(twins: list[tuple[Route, Route]]) -> Iterator[tuple[Route, str]]:
+    """Operands whose tiles move with the same block indices, in a grid that has another."""
+    for first, second in twins:
+        if first.is_exact and second.is_exact and (used := _block_indices(first)) == _block_indices(second):
+            varying = np.ptp([visit.block for visit in first.visits], axis=0)
+            unused = [name for name, spread in zip(_BLOCK, varying, strict=True) if spread and name not in used]
+            if used and unused:
+                culprit, twin = (first, second) if _repeated_axis(first.run) == "row" else (second, first)
+                yield (
+                    culprit,
+                    f"its tile moves with {', '.join(used)} as `{twin.name}`'s does, and neither with {unused[0]}",
+                )
+
+
+def _block_indices(route: Route) -> list[str]:
+    assert route.fit is not None
+    terms = [term for axis in route.fit.axes if axis.start for term in axis.start.terms]
+    return [name for name in _BLOCK if any(term.variable == name for term in terms)]
 
 
 def _same_spread(twins: list[tuple[Route, Route]]) -> Iterator[tuple[Route, str]]:

@@ -106,9 +106,10 @@ def gemm(bug=None, keys=None, make=few, **options):
 
     def kernel(memory, bx, by, it):
         loaded, stored, tiles = {}, {}, {}
-        for name, block, half in (("A", by, warp // 2), ("B", bx, warp % 2)):
+        for name, own, half in (("A", by, warp // 2), ("B", bx, warp % 2)):
             flaw = bug[1] if bug and bug[0] == name else None
-            step = 0 if flaw == "stuck" else it
+            step = 0 if flaw == "stuck" or (flaw == "again" and (bx, it) == (1, 2)) else it
+            block = bx + by - own if flaw == "block" else 0 if (flaw, it) == ("once", 2) else own
             pitch = memory[name].shape[1] - 8 * (flaw == "pitch")
             loaded[name] = memory[name].ravel()[(block * 64 + tid // 2) * pitch + step * 16 + tid % 2 * 8 + v]
             stored[name] = loaded[name].ravel()[SWIZZLED]

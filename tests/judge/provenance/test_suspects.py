@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from gpudbg.judge import provenance
@@ -12,6 +13,9 @@ from tests.judge.provenance.kernels import distinct, few, gemm
         (("B", "half"), "b_tile", "never gets 2,048 of the 4,096 elements of B that `Bs` holds"),
         (("A", "pitch"), "a_global", "wrong pitch"),
         (("B", "stuck"), "b_global", "the same elements of B in every iteration"),
+        (("B", "block"), "b_global", "moves with by as `a_global`'s does, and neither with bx"),
+        (("A", "block"), "a_global", "moves with bx as `b_global`'s does, and neither with by"),
+        (("B", "once"), "b_global", "in block (1,0,0), iteration 2 it holds another part of B"),
         (("A", "unswizzled"), "a_tile", "in swizzled order, unlike `b_tile`"),
     ],
 )
@@ -27,3 +31,11 @@ def test_a_right_kernel_has_no_suspect_and_every_map_becomes_an_expect():
     assert provenance.suspect(gemm().capture) is None
     for name in ("b_global", "Bs", "b_tile"):
         assert gemm().judged_by_its_expect(name) == {"right"}
+
+
+def test_a_tile_that_comes_twice_is_wrong_there_though_some_values_are_equal():
+    def uniform(shape, seed):
+        return np.random.default_rng(seed).uniform(-1, 1, shape).astype(np.float16)
+
+    bad = gemm(("B", "again"), make=uniform, codes=False).verdict.first_bad
+    assert (bad.buffer, bad.block, bad.iteration) == ("b_global", (1, 0, 0), 2)

@@ -86,6 +86,8 @@ class StageResult(msgspec.Struct, frozen=True):
     line: int | None = None
     origin: Origin | None = None
     """For a wrong stage, where the data shows it: whether the error began here, or came from a stage before."""
+    tolerance: str | None = None
+    """For a right stage that is not exactly so: a buffer, and the bound that it kept."""
 
 
 class Coverage(msgspec.Struct, frozen=True):

@@ -97,3 +97,16 @@ def test_cupy():
     gpudbg.assert_close(cupy.asarray(E), E)
     with pytest.raises(AssertionError, match="transposed"):
         gpudbg.assert_close(cupy.asarray(E.T.copy()), cupy.asarray(E))
+
+
+def test_flags_and_infinities_get_no_false_story():
+    flags = np.random.default_rng(0).random((2, 400)) < 0.5
+    assert "repeated-byte" not in explanation(flags[0] | flags[1], flags[0])
+    values = np.arange(40, dtype=np.float32)
+    assert "do not fit" not in explanation(np.append(values, np.inf), np.append(values, -np.inf))
+
+
+def explanation(actual, expected):
+    with pytest.raises(AssertionError) as failure:
+        gpudbg.assert_close(actual, expected)
+    return str(failure.value)

@@ -83,6 +83,10 @@ class LiveRun:
         assert self._target is not None
         return self._target
 
+    @property
+    def remarks(self) -> list[str]:
+        return [remark for each in self._tensors if (remark := each.contradiction())]
+
     def start(self, backend: Backend, settings: Settings) -> None:
         """Runs to the recipe's launch, and reads the tensors there."""
         self._target = backend.start(self.subject.command, replace(settings, reverse=self.plan.reverse))

@@ -26,6 +26,7 @@ class DeviceTensor:
     dtype: DType
     shape: tuple[int, ...]
     strides: tuple[int, ...] | None
+    declared: DType | None = None
 
     @property
     def elements(self) -> int:
@@ -57,6 +58,13 @@ class DeviceTensor:
     def overlaps(self, other: DeviceTensor) -> bool:
         return self.address < other.address + other.size and other.address < self.address + self.size
 
+    def contradiction(self) -> str | None:
+        """Integers and bytes often carry other types. Floats seldom do."""
+        if self.declared is None or self.declared == self.dtype or not dtypes.is_float(self.declared):
+            return None
+        name = self.tensor.name
+        return f"The recipe reads `{name}` as {self.dtype.name}, but the program declares {self.declared.name}."
+
     def too_large(self) -> InputError:
         return InputError(
             f"`{self.tensor.name}` with shape {self.shape} of {self.dtype.name} takes {self.size:,} bytes, "
@@ -77,7 +85,7 @@ def locate(tensor: Tensor, target: Target, arguments: Sequence[Argument], names:
     dtype = pointee if tensor.dtype is None else tensor.dtype
     if dtype is None:
         raise InputError(
-            f"the program does not say what `{tensor.read}` points to", place=tensor.place, hint="Give it a `dtype`."
+            f"gpudbg cannot tell what `{tensor.read}` points to", place=tensor.place, hint="Give it a `dtype`."
         )
     shape = evaluate_sizes(tensor.shape or "", names, key="shape", place=tensor.place)
     strides = evaluate_sizes(tensor.strides, names, key="strides", place=tensor.place) if tensor.strides else None
@@ -87,7 +95,7 @@ def locate(tensor: Tensor, target: Target, arguments: Sequence[Argument], names:
             place=tensor.place,
             hint="Give one stride for each axis, in elements.",
         )
-    return DeviceTensor(tensor, address, dtype, shape, strides)
+    return DeviceTensor(tensor, address, dtype, shape, strides, pointee)
 
 
 def _pointer(tensor: Tensor, target: Target, arguments: Sequence[Argument]) -> tuple[int, DType | None]:

@@ -16,7 +16,7 @@ from gpudbg.errors import ToolError
 from gpudbg.geometry import volume
 from gpudbg.investigate.runner import Runner
 from gpudbg.judge import provenance, reruns
-from gpudbg.judge.contents import is_wrong_where_unchanged
+from gpudbg.judge.contents import is_unchanged, is_wrong_where_unchanged
 from gpudbg.judge.sequence import exit_of
 
 _MOST_BLOCKS_FOR_SLOW_TOOLS = 256
@@ -36,6 +36,31 @@ def repeat(runner: Runner, first: Run, plan: Plan) -> Run:
     for again in repeats(runner, plan) if first.fault is None else ():
         runs += runner.carry_out(again)
     return next((run for run in runs if run.fault or exit_of(run).status == "wrong"), first)
+
+
+def watch_reversed(runner: Runner, shown: Run, watched: list[Run]) -> None:
+    """With no `expect` on the output, only the stages can tell that the opposite thread order goes wrong."""
+    if not runner.backend.can_reverse or exit_of(shown).status not in ("seen", "unexamined"):
+        return
+    has_output = any(not is_unchanged(before, shown.at_exit.get(name)) for name, before in shown.at_launch.items())
+    if not has_output or any(reruns.difference(shown, run) for run in runner.capture.runs):
+        for run in watched:
+            runner.carry_out(replace(_like(runner, run), reverse=True))
+
+
+def skew(runner: Runner, plan: Plan) -> list[Run]:
+    """The GPU's counterpart of the opposite thread order: the taps again, with each block's first warp ahead."""
+    if not runner.backend.on_gpu or runner.programs.is_users or plan.method != "taps":
+        return []
+    runner.progress.remark("The failure does not show under the taps: trying again with one warp ahead of the others.")
+    try:
+        runner.subject("taps", skew=True)
+    except ToolError:
+        return []
+    remark = "The stages were also watched with each block's first warp ahead of the others, to provoke a race."
+    if remark not in runner.capture.remarks:
+        runner.capture.remarks.append(remark)
+    return runner.carry_out(replace(plan, skew=True))
 
 
 def look_for_a_race(runner: Runner, shown: Run, plan: Plan) -> None:
@@ -77,7 +102,9 @@ def poison(runner: Runner, shown: Run, plan: Plan, watched: list[Run]) -> None:
     suspects = [run for run in watched if _may_hold_unset_shared(run)] if runner.backend.on_gpu else []
     if suspects and volume(shown.launch.grid) <= _MOST_BLOCKS_FOR_SLOW_TOOLS:
         plan = replace(_like(runner, suspects[-1]), poison_shared=True)
-    elif not any(is_wrong_where_unchanged(shown.at_launch[name], reading) for name, reading in outputs.items()):
+    elif outputs.keys().isdisjoint(reruns.right_from_the_start(shown)) and not any(
+        is_wrong_where_unchanged(shown.at_launch[name], reading) for name, reading in outputs.items()
+    ):
         return
     poisoned = {name: _poisoned(reading.values) for name, reading in outputs.items()}
     runner.carry_out(replace(plan, purpose="poison", reverse=shown.reverse, overwrite={**plan.overwrite, **poisoned}))

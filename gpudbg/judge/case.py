@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from functools import cached_property
+from pathlib import PurePath
 
 from gpudbg.capture.model import Capture, Run
 from gpudbg.geometry import Dim3
 from gpudbg.judge import contents, reruns, sequence
-from gpudbg.judge.coverage import absent_threads, coverage
+from gpudbg.judge.coverage import absent_threads, coverage, skipping_blocks
 from gpudbg.judge.sequence import Event, exit_of, launch_of, same_inputs
 
 
@@ -25,7 +26,9 @@ class Case:
         self.pipeline = sequence.pipeline(self.sequences, names)
         visits = _without_reread([event for events in self.sequences for event in events])
         self.events = [*map(launch_of, self.runs), *visits, *map(exit_of, self.runs)]
-        self.coverage = coverage(self.launched.launch if self.launched else None, self.watched, self.events)
+        self.skips = skipping_blocks(self.watched)
+        launch = self.launched.launch if self.launched else None
+        self.coverage = coverage(launch, self.watched, self.events, self.skips)
         self.bad, self._before_bad = self._first_wrong()
 
     def runs_for(self, *purposes: str) -> list[Run]:
@@ -42,7 +45,17 @@ class Case:
     def broke_down(self, run: Run) -> bool:
         """Whether its fault comes of being watched: stops make a kernel slow, and a debug build makes it large."""
         ends_well = bool(self.plain) and not any(other.fault for other in self.plain)
-        return ends_well and run.fault is not None and run.fault.kind != "exception"
+        return ends_well and run.fault is not None and (run.fault.kind != "exception" or self.faulted_in_a_stage(run))
+
+    def faulted_in_a_stage(self, run: Run) -> bool:
+        """Whether the access that failed may be one that the recipe asked for, and not the kernel's."""
+        fault = run.fault
+        if fault is None or fault.kind != "exception" or not run.stages:
+            return False
+        if fault.file is None:
+            return run.method == "taps"
+        places = {(place.file, place.line) for name, place in self.capture.places.items() if name in run.stages}
+        return PurePath(fault.file).match("gpudbg/tap_*.h") or (fault.file, fault.line) in places
 
     def _telling(self, runs: list[Run]) -> list[Run]:
         """Leaves out a run that missed the bug or broke down, where another did better."""
@@ -109,7 +122,13 @@ class Case:
         before, after = self.bad.run.at_launch.get(name), self.bad.readings[name]
         if before is None or not contents.is_wrong_where_unchanged(before, after):
             return []
-        return list(dict.fromkeys(event.stage for event in self.events if absent_threads(event)))
+        return list(dict.fromkeys([*(event.stage for event in self.events if absent_threads(event)), *self.skips]))
+
+    @cached_property
+    def unexplained_skips(self) -> dict[str, list[Dim3]]:
+        """A block that never comes to a stage may have skipped its work, and only a right output shows otherwise."""
+        unproven = [run for run in self.watched if exit_of(run).status != "right"]
+        return {} if self.bad or self.faulted else skipping_blocks(unproven)
 
     @property
     def good(self) -> Event | None:

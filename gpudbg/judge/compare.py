@@ -161,7 +161,7 @@ def _too_coarse(noise: Noise, precision: Precision) -> str:
 def _widened(bound: Bound, level: float, cause: Cause | None) -> Bound:
     """A bound that takes in all of a noise with that median."""
     extra = min(_WIDEST_ERROR * level, 2.0)
-    source = f"{cause.precision.name} rounding" if cause else "noise"
+    source = f"{cause.precision.name} rounding" if cause and level > cause.precision.unit / 100 else "noise"
     atol = max(bound.atol, cause.precision.smallest if cause else 0.0)
     reason = f"the {source} of {level:.1g} that most cells show"
     return Bound(atol, bound.rtol + extra, bound.stol + extra, bound.scale, reason)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from gpudbg.capture.model import Capture, Finding
 from gpudbg.judge import doubts, explain, remarks, reruns
 from gpudbg.judge.case import Case
-from gpudbg.judge.sequence import Event, exit_of
+from gpudbg.judge.sequence import Event, exit_of, same_inputs
 from gpudbg.verdict import LastGood, Origin, Outcome, Pattern, StageResult, Status, Verdict, worst
 
 
@@ -49,17 +49,39 @@ def _patterns(case: Case) -> tuple[Pattern, ...]:
         found = [one for one in found if one.kind in ("race", "stale")]
     elif bad.readings and (proof := reruns.unwritten(bad, bad.having("wrong")[0], case.runs_for("poison"))):
         found = [proof, *(one for one in found if one.kind not in ("unwritten", "zeros"))]
-    if case.varied is not None and bad.stage != "launch":
+    if race := _race_across_runs(case, bad):
+        # A fill is then only what was there before a late write.
+        found = [one for one in found if one.kind != "repeated-byte"]
         # One seen at the stage itself says more, since it names the barrier.
-        found.insert(int(explain.is_race(bad)), reruns.race(case.plain[0], case.varied))
+        found.insert(int(explain.is_race(bad)), race)
     return tuple([pattern for pattern in found if pattern.kind != "unclassified"] or found)
+
+
+def _race_across_runs(case: Case, bad: Event) -> Pattern | None:
+    if bad.stage == "launch":
+        return None
+    if case.varied is not None:
+        return reruns.race(case.plain[0], case.varied)
+    twins = (event for event in case.events if event.key == bad.key and event.run.reverse != bad.run.reverse)
+    if bad.visit and any(twin.status == "right" and same_inputs(twin.run, bad.run) for twin in twins):
+        return Pattern("race", "it is right in one order of the threads, and wrong in the opposite order")
+    return None
 
 
 def _stage(case: Case, name: str) -> StageResult:
     events = [event for event in case.events if event.stage == name]
     status = _end_status(case, name, events) if name in ("launch", "exit") else _status(case, name, events)
     origin = _origin(case, name, events) if status == "wrong" else None
-    return StageResult(name, status, case.coverage.visits.get(name, 0), *explain.place(case.capture, name), origin)
+    visits, bound = case.coverage.visits.get(name, 0), _bound(events) if status == "right" else None
+    return StageResult(name, status, visits, *explain.place(case.capture, name), origin, bound)
+
+
+def _bound(events: list[Event]) -> str | None:
+    """The first that allows any difference, of the buffers that passed."""
+    passed = ((name, event.readings[name].finding) for event in events for name in event.having("right"))
+    return next(
+        (f"`{name}` {one.tolerance}" for name, one in passed if one and one.tolerance not in (None, "exact")), None
+    )
 
 
 def _end_status(case: Case, name: str, events: list[Event]) -> Status:
@@ -71,7 +93,8 @@ def _end_status(case: Case, name: str, events: list[Event]) -> Status:
 def _status(case: Case, name: str, events: list[Event]) -> Status:
     if events:
         is_unexplained = not (case.bad or case.faulted) and any(map(doubts.has_unexplained_absence, events))
-        return "missing" if is_unexplained or name in case.bypassed else worst(event.status for event in events)
+        is_skipped = name in case.bypassed or name in case.unexplained_skips
+        return "missing" if is_unexplained or is_skipped else worst(event.status for event in events)
     counts = [count for run in case.watched for count in run.counts if count.stage == name]
     if counts and not any(count.expected for count in counts):
         return "seen"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpudbg.capture.model import Launch, Reading, Run
+from gpudbg.capture.model import Launch, Reading, Run, Visit
 from gpudbg.dtypes import Mask
 from gpudbg.geometry import Dim3, launch_order, show, volume
 from gpudbg.judge.sequence import Event
@@ -40,7 +40,30 @@ def absent_threads(event: Event) -> int:
     return int(np.count_nonzero(wanted & ~event.visit.arrived))
 
 
-def coverage(launch: Launch | None, watched: list[Run], events: list[Event]) -> Coverage:
+def skipping_blocks(watched: list[Run]) -> dict[str, list[Dim3]]:
+    """By stage: the watched blocks that never came to it, though others were judged there."""
+    whole = [run for run in watched if not (run.cut_short or run.fault or run.iterations)]
+    came = {(visit.stage, visit.block) for run in watched for visit in run.visits}
+    excused = {(count.stage, count.block) for run in whole for count in run.counts}
+    found: dict[str, set[Dim3]] = defaultdict(set)
+    for run in whole:
+        for stage in dict.fromkeys(visit.stage for visit in run.visits if _is_judged(visit)):
+            found[stage].update(
+                block for block in run.blocks if (stage, block) not in came and (stage, block) not in excused
+            )
+    return {stage: sorted(blocks, key=launch_order) for stage, blocks in found.items() if blocks}
+
+
+def _is_judged(visit: Visit) -> bool:
+    findings = (reading.finding for reading in visit.buffers.values())
+    return any(finding and (finding.expected is not None or finding.source) for finding in findings)
+
+
+def some_blocks(blocks: list[Dim3]) -> str:
+    return f"block {show(blocks[0])}" + (f" and {plural(len(blocks) - 1, 'other')}" if len(blocks) > 1 else "")
+
+
+def coverage(launch: Launch | None, watched: list[Run], events: list[Event], skips: dict[str, list[Dim3]]) -> Coverage:
     if launch is None:
         return Coverage()
     visits = {event.key: event for event in events if event.visit}
@@ -56,7 +79,10 @@ def coverage(launch: Launch | None, watched: list[Run], events: list[Event]) -> 
         blocks=blocks,
         iterations=iterations,
         visits=dict(Counter(stage for stage, _, _ in visits)),
-        missing=tuple(_missing([*ends.values(), *visits.values()])),
+        missing=(
+            *_missing([*ends.values(), *visits.values()]),
+            *(f"{stage}: {some_blocks(absent)} did not come" for stage, absent in skips.items()),
+        ),
         summary=_summary(launch, blocks, iterations, len(visits)),
     )
 

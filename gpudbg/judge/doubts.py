@@ -8,7 +8,7 @@ from gpudbg.capture.model import Finding, Reading, Run
 from gpudbg.dtypes import is_integer
 from gpudbg.judge import contents, explain, reruns
 from gpudbg.judge.case import Case
-from gpudbg.judge.coverage import absent_threads
+from gpudbg.judge.coverage import absent_threads, some_blocks
 from gpudbg.judge.sequence import Event, exit_of, findings_by_buffer
 from gpudbg.verdict import StageResult
 
@@ -21,7 +21,7 @@ def reasons(case: Case, stages: tuple[StageResult, ...]) -> tuple[str, ...]:
     ended = all(run.at_exit or not run.at_launch for run in case.runs)
     if not ended and not any(run.cut_short or run.fault for run in case.runs):
         found.append("The kernel's end was not seen, so its output was not read. Run it with a longer --timeout.")
-    found += [*_stages(case, stages[1:-1]), *_readings(case.events)]
+    found += [*_stages(case, stages[1:-1]), *_readings(case.events), *_other_runs(case)]
     # Where the check broke off, that is why nothing is right, whatever the recipe expects.
     if all(run.at_exit or not run.at_launch for run in case.plain):
         found += [*_expectations(case.events, stages), *_back_end(case)]
@@ -41,7 +41,10 @@ def limits(case: Case) -> Iterator[str]:
             yield run.cut_short
         if run.fault and case.broke_down(run):
             other = "taps" if run.method == "breakpoints" else "breakpoints"
-            yield f"The kernel failed only while it was watched: {run.fault.message.rstrip('.')}. Try --method {other}."
+            advice = f"Try --method {other}."
+            if case.faulted_in_a_stage(run):
+                advice = f"A stage's `read`, `shape` or `vars` may reach outside memory in some thread. {advice}"
+            yield f"The kernel failed only while it was watched: {run.fault.message.rstrip('.')}. {advice}"
     if case.launched is not None:
         yield from _constant_inputs(case.launched, case.events)
     doubted = [event for event in case.events if any(finding.doubts for finding in _findings([event]))]
@@ -83,12 +86,31 @@ def _watching(case: Case) -> Iterator[str]:
         yield f"{changed(case.changed_by_watching)} So the stages say little. Give the output an `expect`."
 
 
+def _other_runs(case: Case) -> Iterator[str]:
+    if case.varied is not None and not case.cured:
+        yield (
+            f"This may be a race, since {reruns.race(case.plain[0], case.varied).message}. "
+            "Give the output an `expect`, which tells a harmless order from a wrong result."
+        )
+    for run in case.plain[:1]:
+        for name, cells in reruns.left_over(run, case.runs_for("poison")):
+            yield (
+                f"`{name}` was right already at launch, and the kernel never writes {cells:,} of its values. "
+                "Check the first launch, or leave those cells out with `where`."
+            )
+
+
 def _stages(case: Case, stages: tuple[StageResult, ...]) -> Iterator[str]:
+    for name, blocks in case.unexplained_skips.items():
+        yield (
+            f"No thread of {some_blocks(blocks)} came to `{name}`, and no right output shows that there was nothing "
+            "to do. Give the output an `expect`, or say which blocks come with `visits`."
+        )
     for stage in stages:
-        if stage.status == "unreached":
+        if stage.status == "unreached" and not any(map(case.broke_down, case.watched)):
             advice = "Move its anchor to code that runs, or choose another --block."
             if case.coverage.iterations and case.coverage.iterations[0]:
-                advice = "A stage outside the loop has only iteration 0: leave out --iteration to check it."
+                advice = "Its loop may be shorter, and a stage outside one has only iteration 0: leave out --iteration."
             yield f"No thread that was watched came to `{stage.name}`: it was not reached. {advice}"
     looked_at = {name for run in case.watched for name in run.stages}
     if skipped := [f"`{stage.name}`" for stage in stages if not stage.visits and stage.name not in looked_at]:

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import PurePath
 
 from gpudbg.geometry import show, volume
-from gpudbg.judge import contents, doubts, explain, provenance, reruns
+from gpudbg.judge import doubts, explain, provenance, reruns
 from gpudbg.judge.case import Case
 from gpudbg.judge.sequence import Event, exit_of, findings_by_buffer, same_inputs
+
+_ONLY_ON_A_GPU = re.compile(r"#\s*if(?:def)?\s[^\n!<|]*__CUDA_ARCH__[^\n<|]*\n[^#]*(?:#\s*pragma[^#]*)*#\s*endif")
+"""A conditional that has no #else."""
 
 
 def remarks(case: Case) -> tuple[str, ...]:
@@ -20,6 +25,8 @@ def remarks(case: Case) -> tuple[str, ...]:
         found += doubts.limits(case)
     found += [*_on_the_runs(case), *_on_the_readings(case), *case.capture.remarks]
     if not case.capture.on_gpu:
+        if case.bad or case.faulted:
+            found += _left_out(case.capture.sources)
         found.append("This ran on the CPU back end, which proves nothing about a GPU.")
     return tuple(dict.fromkeys(found))
 
@@ -46,7 +53,7 @@ def _on_the_bug(case: Case, bad: Event) -> Iterator[str]:
 
 
 def _on_the_runs(case: Case) -> Iterator[str]:
-    if case.varied is not None and case.bad is None and not case.cured:
+    if case.varied is not None and case.faulted and case.bad is None:
         yield f"The output varies between runs on the same inputs: {case.varied} changed."
     if case.launched and any(run.at_launch and not same_inputs(run, case.launched) for run in case.runs):
         yield "The program's inputs differ from run to run, so each run was judged on its own, and none compared."
@@ -68,9 +75,14 @@ def _on_the_readings(case: Case) -> Iterator[str]:
                 "" if is_general or not event.block else f" (block {show(event.block)}, iteration {event.iteration})"
             )
             yield from (f"`{name}` at `{stage}`{where}: {remark}" for remark in finding.remarks)
-    for run in case.plain[:1]:
-        for name in exit_of(run).having("right"):
-            before, after = run.at_launch.get(name), run.at_exit[name]
-            is_computed = after.finding and name not in after.finding.uses and not after.finding.zeros_would_pass
-            if before and is_computed and contents.is_unchanged(before, after):
-                yield f"`{name}` was right already at launch, so a kernel that never wrote it would pass too."
+    for run in () if case.runs_for("poison") else case.plain[:1]:
+        for name in reruns.right_from_the_start(run):
+            yield f"`{name}` was right already at launch, so a kernel that never wrote it would pass too."
+
+
+def _left_out(sources: Mapping[str, str]) -> Iterator[str]:
+    for file, text in sources.items():
+        if found := _ONLY_ON_A_GPU.search(text):
+            place = f"{PurePath(file).name}:{text.count(chr(10), 0, found.start()) + 1}"
+            yield f"The CPU back end leaves out code that needs `__CUDA_ARCH__`, as at {place}. That may be the cause."
+            return

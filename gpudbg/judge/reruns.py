@@ -13,7 +13,7 @@ from gpudbg import dtypes
 from gpudbg.capture.model import Reading, Run
 from gpudbg.dtypes import Array, Mask
 from gpudbg.geometry import show
-from gpudbg.judge.contents import poisoned
+from gpudbg.judge.contents import is_unchanged, poisoned
 from gpudbg.judge.sequence import Event, exit_of, same_inputs
 from gpudbg.verdict import Pattern
 
@@ -137,6 +137,26 @@ def unwritten(event: Event, name: str, poisons: list[Run]) -> Pattern | None:
             share = "the" if cells == wrong else f"{cells:,} of the"
             return Pattern("unwritten", f"nothing wrote {share} wrong cells: they keep a poison put there beforehand")
     return None
+
+
+def right_from_the_start(run: Run) -> Iterator[str]:
+    """Outputs that held the answer at launch, as after a warm-up launch."""
+    for name in exit_of(run).having("right"):
+        before, after = run.at_launch.get(name), run.at_exit[name]
+        is_computed = after.finding and name not in after.finding.uses and not after.finding.zeros_would_pass
+        if before and is_computed and is_unchanged(before, after):
+            yield name
+
+
+def left_over(run: Run, poisons: list[Run]) -> Iterator[tuple[str, int]]:
+    """Of those outputs: how many judged cells the kernel never wrote. Zeros may be the host's job."""
+    for poison in (each for each in poisons if _poison_apart(run, each)):
+        for name in right_from_the_start(run):
+            reading = run.at_exit[name]
+            if reading.finding and _comparable(name, run, poison):
+                kept = _never_written(name, run, poison) & (dtypes.bits(reading.values) != 0)
+                if cells := np.count_nonzero(kept if reading.finding.judged is None else kept & reading.finding.judged):
+                    yield name, int(cells)
 
 
 def poison_remarks(run: Run, poison: Run, *, steady: bool) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import contextlib
 import copy
 import dataclasses
@@ -13,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 
 from gpudbg.capture.model import Capture, Finding, Reading, Run, Visit
 from gpudbg.dtypes import is_float
-from gpudbg.errors import InputError
+from gpudbg.errors import InputError, suggest
 from gpudbg.judge import contents, counting, evidence, layouts, origins, syntax
 from gpudbg.judge.against import Reference
 from gpudbg.judge.expectation import Moment
@@ -36,8 +37,10 @@ def preflight(recipe: Recipe, arguments: set[str] | None = None) -> None:
             evaluate(text, {}, key=key, place=place)
         if arguments is not None:
             names = dict.fromkeys(sorted({*known, *arguments, *(stage.vars if stage else ())}))
-            for name in sorted(syntax.free_names(text) - names.keys()):
-                evaluate(name, names, key=key, place=place)
+            for name in sorted(syntax.free_names(text) - names.keys() - vars(builtins).keys()):
+                how = f" To use the program's own `{name}`, list it in the stage's `vars`." if stage else ""
+                hint = suggest(name, names) + how
+                raise InputError(f"`{key}` uses the unknown name `{name}`", place=place, hint=hint)
     for buffer in (buffer for stage in recipe.stages for buffer in stage.buffers):
         layouts.validate(buffer)
     for spec in (*recipe.tensors, *(buffer for stage in recipe.stages for buffer in stage.buffers)):

@@ -35,6 +35,8 @@ def _number_or_text(text: str) -> Param:
 def require_python_name(table: Table, name: str, noun: str) -> None:
     if not name.isidentifier() or keyword.iskeyword(name):
         hint = "Choose a name of letters, digits and `_` that is no Python keyword."
+        if noun == "tensor":
+            hint += f' `read` ties it to the argument, as in `source = {{ read = "{name}", ... }}`.'
         raise table.error(name, f"expressions cannot use `{name}` as the name of a {noun}", hint)
 
 

@@ -414,3 +414,8 @@ class TestAgainst:
         tile = RowSums.X[:8, :4]
         good.runs[1].visits[1].buffers["Xs"] = shared(np.where(tile > 100, 0, tile), last=tile)
         assert self.verdict(good).verdict == "clean"
+
+
+def test_a_pass_prints_its_bound():
+    found = verdict(run(), recipe=with_output("X.sum(1)", atol=0.25))
+    assert found.stages[-1].tolerance == "`Y` within 0.25 + 0 × |expected|"

@@ -47,7 +47,7 @@ def _unchanged(case: Case) -> bool:
 
 def repeated_byte(case: Case) -> Iterator[Pattern]:
     value = case.constant
-    if value is None or len(octets := set(value.tobytes())) != 1 or is_zero(case):
+    if value is None or value.dtype == bool or len(octets := set(value.tobytes())) != 1 or is_zero(case):
         return
     byte = octets.pop()
     # Any 8-bit constant is a repeated byte, and one 16-bit value in 256 is.
@@ -79,6 +79,8 @@ def non_finite(case: Case) -> Iterator[Pattern]:
 
 def _why_non_finite(case: Case, nans: int) -> str:
     wanted = case.wanted[~np.isfinite(case.got)]
+    if not np.isfinite(wanted).any():
+        return ", where another infinity or NaN is expected"
     if not np.isfinite(numbers(wanted.real.astype(case.actual.dtype))).any():
         return f": the expected values, such as {show(wanted[0])}, do not fit in {case.actual.dtype.name}"
     if not nans and not np.isposinf(case.got.real).any():

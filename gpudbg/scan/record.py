@@ -102,7 +102,7 @@ class Recorder:
         if self._watch.kernel and not names_kernel(step.call.entry.kernel, self._watch.kernel):
             return
         kernel = self._sources.kernel(step.kernel, self._follower.kernel_file(), step.call.file)
-        step.file = kernel.file
+        step.file, step.may_spell_infinity = kernel.file, kernel.may_spell_infinity
         step.arguments = self._follower.arguments(kernel.names)
         pointers = {at: each for at, each in enumerate(step.arguments) if each.pointer and each.value is not None}
         starts = [int(each.value or 0) for each in pointers.values()]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from gpudbg.source.tree import SourceTree
 SOURCE_SUFFIXES = (".cu", ".hip", ".cpp", ".cc", ".cxx")
 _DEVICE_SUFFIXES = (".cu", ".cuh", ".hip")
 _MOST_NEIGHBOURS = 200
+_INFINITY = re.compile(r"INF(?!O)|\binf\b|infinity ?\(|HUGE_VAL|0x7[fF]800000")
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class KernelSource:
     names: Sequence[str | None] = ()
     constants: frozenset[str] = frozenset()
     """The parameters that point to const."""
+    may_spell_infinity: bool = True
 
 
 class Sources:
@@ -59,5 +62,6 @@ class Sources:
                     for first, last in function.parameter_spans()
                     if "const" in function.tokens.source(first, last).partition("*")[0].split()
                 }
-                return KernelSource(kernel.file, kernel.parameters, frozenset(constants))
+                spells = any(_INFINITY.search(tree.files[file]) for file in tree.own_files)
+                return KernelSource(kernel.file, kernel.parameters, frozenset(constants), spells)
         return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -86,6 +87,7 @@ class Step:
     uses: list[Use] = field(default_factory=list)
     file: Path | None = None
     """The kernel's source."""
+    may_spell_infinity: bool = True
     copied: Contents | None = None
     """What a copy to the host took, as the type that a kernel last took it for."""
     used_by: tuple[Step, Use] | None = None
@@ -110,7 +112,9 @@ class Step:
             if not made.nan and (made.only_minus_infinity or any(contents.infinite for contents in inputs)):
                 continue
             is_alone = not any(other.is_float for other in self.uses if other is not use)
-            if made.nan or not is_alone or made.infinite < 0.9 * made.cells:
+            is_given = any(each.value == math.inf for each in self.arguments)
+            is_fill = is_alone and made.infinite >= 0.9 * made.cells and (is_given or self.may_spell_infinity)
+            if made.nan or not is_fill:
                 return use
         return None
 

@@ -1,0 +1,30 @@
+"""Runs `scan` and `init` in this process."""
+
+import re
+
+from gpudbg.investigate.options import Options
+from gpudbg.progress import Progress
+from gpudbg.scan.api import scan
+from gpudbg.scan.draft import Draft
+from gpudbg.scan.program import Request
+
+
+def scanned(backend, cwd, *words, **choices):
+    return scan(Request.parse([str(word) for word in words], (), cwd), Options(backend), Progress(), **choices)
+
+
+def drafted(backend, path, *words):
+    """Writes the recipe, with the `expect` that it suggests."""
+    request = Request.parse([str(word) for word in words], (), path.parent)
+    path.write_text(Draft(request, Options(backend), Progress()).text(path).replace("# expect =", "expect ="))
+    return path
+
+
+def marked(source):
+    """The finding that a comment in the source promises."""
+    lines = enumerate(source.read_text().splitlines(), 1)
+    return [(found[1], str(source), number) for number, line in lines if (found := re.search(r"finds: (\S+)", line))]
+
+
+def places(report):
+    return [(finding.kind, finding.file, finding.line) for finding in report.findings]

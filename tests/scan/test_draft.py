@@ -1,0 +1,71 @@
+"""`gpudbg init`, and the recipes that it writes."""
+
+import subprocess
+import sys
+
+import pytest
+
+import gpudbg
+from tests import machine
+from tests.scan.programs import drafted
+
+KERNEL = machine.EXAMPLES / "python" / "torch_matmul.cu"
+MAIN = """
+#include <cstdlib>
+#include <vector>
+float* random_on_device(int n) {
+  std::vector<float> values(n);
+  for (float& value : values) value = rand() / float(RAND_MAX);
+  float* copy;
+  cudaMalloc(&copy, 4 * n);
+  cudaMemcpy(copy, values.data(), 4 * n, cudaMemcpyHostToDevice);
+  return copy;
+}
+int main(int argc, char**) {
+  launch_matmul(random_on_device(16 * 24), random_on_device(24 * 40), random_on_device(16 * 40), 16, 40, 24, argc > 1);
+}
+"""
+
+
+def run(cwd, *words):
+    done = subprocess.run(
+        [sys.executable, "-m", "gpudbg", *words], cwd=cwd, capture_output=True, text=True, check=False
+    )
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def test_init_and_one_line_find_a_wrong_tile_load(tmp_path):
+    (tmp_path / "matmul.cu").write_text(KERNEL.read_text() + MAIN)
+    recipe = drafted("cpu", tmp_path / "matmul.toml", "matmul.cu", "{bug}")
+    assert 'expect = "A @ B"' in recipe.read_text() and 'shape = "K, N"  # A guess.' in recipe.read_text()
+    bad = gpudbg.check(recipe, backend="cpu").first_bad
+    assert (bad.stage, bad.buffer, bad.iteration) == ("barrier_1", "Bs", 2)
+    recipe.write_text(recipe.read_text().replace('args = ["{{bug}}"]', ""))
+    assert gpudbg.check(recipe, backend="cpu").verdict == "clean"
+
+
+def test_a_recipe_runs_as_it_stands_and_is_not_overwritten(tmp_path):
+    words = ("init", "--backend", "cpu", machine.EXAMPLES / "symptoms" / "partly_written.cu", "--", "fixed")
+    assert run(tmp_path, *words).returncode == 0
+    written = (tmp_path / "twice.toml").read_text()
+    assert gpudbg.check(tmp_path / "twice.toml", backend="cpu").verdict == "inconclusive"
+    again = run(tmp_path, *words)
+    assert (again.returncode, (tmp_path / "twice.toml").read_text()) == (2, written) and "--force" in again.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["scan"], "there is no program to run"),
+        (["scan", "absent.cu"], "there is no file"),
+        (["scan", "--backend", "cpu", "--", "true"], "runs only programs that it builds"),
+        (["scan", "--flag", "-O2", "--", "true"], "--flag is for sources"),
+        (["scan", "train.py"], "-- python train.py"),
+        (["scan", "--backend", "rocm", "--", "true"], "cannot follow"),
+        (["init", "--backend", "cpu", machine.EXAMPLES / "symptoms" / "cpu_fallback.cu"], "without launching a kernel"),
+    ],
+)
+def test_bad_input_gets_one_clear_error(tmp_path, words, message):
+    done = run(tmp_path, *words)
+    assert done.returncode == 2 and message in done.stderr

@@ -1,0 +1,118 @@
+"""Kernels that Python launches. Those that need no GPU test what is read from the source and the caches."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import gpudbg
+from gpudbg.backends import python
+from gpudbg.backends.base import Command
+from gpudbg.backends.cuda.frameworks import CompiledString, NumbaArray, declared_parameters
+from gpudbg.errors import InputError
+from gpudbg.recipe.load import parse_recipe
+from gpudbg.scan import sketch
+from gpudbg.source import anchors
+from gpudbg.source.python import python_kernel
+from gpudbg.source.tree import SourceTree
+from tests import machine
+from tests.scan.programs import drafted, marked, places, scanned
+
+EXAMPLES = machine.EXAMPLES / "python"
+CUPY, NUMBA = EXAMPLES / "cupy_matmul.py", EXAMPLES / "numba_matmul.py"
+
+
+class Module:
+    def code(self, symbol):
+        return b"its code"
+
+
+def line_of(text, file):
+    return next(number for number, line in enumerate(file.read_text().splitlines(), 1) if text in line)
+
+
+def numba_anchor(keys):
+    text = f'format = 1\nkernel = "matmul"\n[program]\ncommand = "python"\nsources = ["{NUMBA}"]\n[[stage]]\nname = "s"\n{keys}\nbuffers.x = {{}}'
+    return anchors.resolve(SourceTree([NUMBA], (), EXAMPLES), parse_recipe(text, EXAMPLES / "r.toml"))["s"]
+
+
+@pytest.fixture
+def cupy_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPUDBG_CACHE", str(tmp_path))
+    python.cupy_cache().mkdir()
+    return python.cupy_cache()
+
+
+def test_switches_are_set_for_python_alone_and_the_users_own_win(tmp_path):
+    command = python.prepared(Command((sys.executable, "x.py"), tmp_path, {"NUMBA_OPT": "1"}), debug=True)
+    assert (command.env["NUMBA_OPT"], command.env["CUPY_CUDA_COMPILE_WITH_DEBUG"]) == ("1", "1")
+    assert "NUMBA_OPT" not in python.prepared(Command((sys.executable,), tmp_path), debug=False).env
+    assert python.prepared(Command(("true",), tmp_path), debug=True).env == {}
+
+
+def test_lines_of_a_cupy_string_map_both_ways_past_a_header(cupy_cache):
+    (cupy_cache / "a.cubin.cu").write_text("#define BUG 0\n#include <x.h>" + CUPY.read_text().split('"""')[3])
+    string, compiled = CompiledString("/gone/a.cubin.cu"), line_of("float sum", cupy_cache / "a.cubin.cu")
+    assert string.line_for(CUPY, line_of("float sum", CUPY)) == compiled
+    assert string.place_of(compiled, [NUMBA, CUPY]) == (CUPY, line_of("float sum", CUPY))
+
+
+def test_of_two_cached_sources_the_one_with_the_running_code_gives_the_types(cupy_cache):
+    for name, element, code in (("old", "int", b"other"), ("new", "float", b"..its code..")):
+        (cupy_cache / f"{name}.cubin.cu").write_text(f'extern "C" __global__ void k({element}* __restrict__ x) {{}}')
+        (cupy_cache / f"{name}.cubin").write_bytes(code)
+    assert declared_parameters("k", Module()) == (("x", "float *"),)
+    (cupy_cache / "new.cubin").write_bytes(b"")
+    assert declared_parameters("k", Module()) == ()
+
+
+def test_a_numba_array_takes_five_words_and_two_an_axis():
+    array = NumbaArray.parse("Array<float, 2, C, mutable, aligned>")
+    assert (array.element, array.words, array.is_row_major) == ("float", 9, True)
+
+
+def test_a_stage_after_a_python_statement_stops_at_the_next():
+    anchor = numba_anchor('after = "cuda.syncthreads()"\noccurrence = 1')
+    assert anchor.break_lines == (line_of("for k in", NUMBA),) * 2
+    assert numba_anchor('after = "cuda.syncthreads()"\noccurrence = 2').break_lines is None
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [('after = "cuda.syncthreads()"', "occurrence"), ('before = "totl = float32(0)"', "Did you mean")],
+)
+def test_a_bad_python_anchor_says_what_to_do(keys, message):
+    with pytest.raises(InputError, match=message):
+        numba_anchor(keys)
+
+
+def test_the_sketch_of_a_numba_kernel_has_its_tiles_and_their_sources():
+    lines = sketch.python_lines(python_kernel(SourceTree([NUMBA], (), EXAMPLES), "matmul"), NUMBA.read_text())
+    tiles, result = sketch.stages(lines, "ABC")
+    assert [(each.name, each.shape, source) for each, source in tiles.buffers.items()] == [
+        ("As", "8, 8", "A"),
+        ("Bs", "8, 8", "B"),
+    ]
+    assert [each.name for each in result.buffers] == ["total"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("framework", ["cupy", "numba", "torch"])
+def test_init_one_line_and_check_find_the_wrong_tile_load(framework, tmp_path):
+    recipe = drafted("cuda", tmp_path / "matmul.toml", sys.executable, EXAMPLES / f"{framework}_matmul.py", "--bug")
+    verdict = gpudbg.check(recipe, backend="cuda")
+    assert verdict.verdict == "corrupt"
+    assert verdict.first_bad.buffer == "Bs" or any("look at `Bs`" in remark for remark in verdict.remarks), verdict
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["triton_normalise.py", "custom_op.py"])
+def test_scan_names_the_python_line(name, tmp_path):
+    library = tmp_path / "custom_op.so"
+    if name == "custom_op.py":
+        build = ["-shared", "-Xcompiler", "-fPIC", "-arch=native", EXAMPLES / "custom_op.cu", "-o", library]
+        subprocess.run([shutil.which("nvcc"), *build], check=True)
+    words = (sys.executable, EXAMPLES / name, library)
+    assert places(scanned("cuda", tmp_path, *words, "--bug")) == marked(EXAMPLES / name)
+    assert scanned("cuda", tmp_path, *words).verdict == "clean"

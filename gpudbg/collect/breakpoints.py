@@ -12,7 +12,7 @@ import numpy as np
 from gpudbg import dtypes
 from gpudbg.backends.base import Arrival, Data, Missing, Read, Target, Variable
 from gpudbg.capture.model import Reading, Run, Visit
-from gpudbg.collect import formats
+from gpudbg.collect import formats, ordering
 from gpudbg.collect.formats import Format
 from gpudbg.collect.markers import Stopping
 from gpudbg.collect.names import launch_names
@@ -43,7 +43,11 @@ class BreakpointWatcher:
         self._stages = {stage.name: stage for stage in plan.stages}
         self._passes: dict[tuple[str, Dim3], Array] = {}
         """How often each thread has come to each stage."""
-        self._visits: dict[tuple[str, Dim3, int], Visit] = {}
+        self._visits: dict[tuple[str, Dim3, int], int] = {}
+        """Positions in the run's list."""
+        self._latest: dict[Dim3, Array] = {}
+        """Each thread's latest visit, or -1."""
+        self._steps: set[tuple[int, int]] = set()
         self._begun: Counter[Dim3] = Counter()
         self._settled: dict[tuple[int, str, Buffer], tuple[Variable, Format]] = {}
         self._addresses: dict[tuple[int, str], frozenset[int]] = {}
@@ -72,6 +76,8 @@ class BreakpointWatcher:
 
     def finish(self, target: Target, run: Run) -> None:
         self.arrivals = []
+        ordering.reorder(run.visits, self._steps)
+        self._steps.clear()
 
     def _count(self, run: Run, arrival: Arrival) -> Iterator[tuple[Visit, Array]]:
         assert run.launch
@@ -85,12 +91,15 @@ class BreakpointWatcher:
             if first <= iteration <= last:
                 key = (arrival.stage, arrival.block, iteration)
                 if key not in self._visits:
-                    self._visits[key] = Visit(*key, self._begun[arrival.block], np.zeros(size, bool))
+                    self._visits[key] = len(run.visits)
+                    run.visits.append(Visit(*key, self._begun[arrival.block], np.zeros(size, bool)))
                     self._begun[arrival.block] += 1
-                    run.visits.append(self._visits[key])
-                positions = np.flatnonzero(iterations == iteration)
-                self._visits[key].arrived[threads[positions]] = True
-                yield self._visits[key], positions
+                number, positions = self._visits[key], np.flatnonzero(iterations == iteration)
+                latest = self._latest.setdefault(arrival.block, np.full(size, -1))
+                self._steps.update((earlier, number) for earlier in latest[threads[positions]].tolist() if earlier >= 0)
+                latest[threads[positions]] = number
+                run.visits[number].arrived[threads[positions]] = True
+                yield run.visits[number], positions
 
     def _is_done(self, stage: str) -> bool:
         """Whether every thread is past the last iteration that is wanted, so that further stops are of no use."""

@@ -30,7 +30,7 @@ def check(tmp_path):
 def test_with_no_expected_output_the_stages_are_watched_in_both_orders(check, output):
     verdict = check(NO_BARRIER, output, STAGE)
     assert (verdict.verdict, verdict.first_bad.stage, verdict.patterns[0].kind) == ("corrupt", "sum", "race")
-    assert any("neighbours.cu:26" in remark and "__CUDA_ARCH__" in remark for remark in verdict.remarks)
+    assert any("neighbours.cu:27" in remark and "__CUDA_ARCH__" in remark for remark in verdict.remarks)
 
 
 def test_both_orders_of_a_right_kernel_count_each_visit_once(check):
@@ -73,3 +73,10 @@ def test_a_dtype_that_the_program_contradicts_is_remarked(check):
 
 def test_a_pass_on_the_identity_says_what_it_hides(check):
     assert any("mostly zeros" in remark for remark in check(0, OUTPUT, inputs="identity").remarks)
+
+
+@pytest.mark.parametrize("method", ["taps", "breakpoints"])
+def test_a_stage_that_the_first_thread_skips_still_comes_first(check, method):
+    left = '[[stage]]\nname = "left"\nafter = "left = row[tid - 1]"\nbuffers.left = { expect = "-1" }'
+    verdict = check(0, OUTPUT, STAGE.replace("[bx]", "[bx] + 1"), left, method=method, block=0)
+    assert ([stage.name for stage in verdict.stages[1:3]], verdict.first_bad.stage) == (["left", "sum"], "left")

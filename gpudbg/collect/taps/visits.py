@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpudbg.capture.model import Reading, Visit
-from gpudbg.collect import formats
+from gpudbg.collect import formats, ordering
 from gpudbg.collect.formats import Format
 from gpudbg.collect.taps import layout
 from gpudbg.collect.taps.control import Tap
@@ -59,7 +59,23 @@ def assemble(
         for number, reading in read:
             _add(visits[number], part.tap, reading)
     _add_missing(visits, parts, threads)
-    return [visits[number] for number in np.lexsort((order, keys >> 40))]
+    by_arrival = np.lexsort((order, keys >> 40))
+    visits = [visits[number] for number in by_arrival]
+    if not arrived.all():
+        ordering.reorder(visits, _steps(records, np.argsort(by_arrival)[visit_of]))
+    return visits
+
+
+def _steps(records: Array, visit_of: Array) -> set[tuple[int, int]]:
+    """The pairs of visits that some thread made one after the other."""
+    steps: set[tuple[int, int]] = set()
+    for chosen, thread, _ in _lanes(records):
+        who = records["slot"][chosen].astype(np.int64) << 32 | thread
+        in_turn = np.lexsort((records["clock"][chosen], who))
+        made = visit_of[chosen][in_turn]
+        pairs = np.unique((made[:-1] << 32 | made[1:])[np.diff(who[in_turn]) == 0])
+        steps.update(divmod(pair, 1 << 32) for pair in pairs.tolist())
+    return steps
 
 
 def _lanes(records: Array) -> Iterator[tuple[Array, Array, Array]]:

@@ -110,3 +110,10 @@ def explanation(actual, expected):
     with pytest.raises(AssertionError) as failure:
         gpudbg.assert_close(actual, expected)
     return str(failure.value)
+
+
+def test_a_few_whole_numbers_that_are_off_by_one_may_be_ties():
+    expected = np.random.default_rng(0).integers(0, 200, 5000)
+    assert "atol = 1" in explanation(
+        expected + np.isin(np.arange(5000), (3, 700, 1234, 4000)) * (-1) ** expected, expected
+    )

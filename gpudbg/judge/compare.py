@@ -11,13 +11,14 @@ import numpy as np
 from gpudbg import dtypes
 from gpudbg.dtypes import Array, Mask
 from gpudbg.judge import rounding, scale
-from gpudbg.judge.cells import as_matrix
+from gpudbg.judge.cells import as_matrix, numbers, sample
 from gpudbg.judge.pair import Pair, fitted
 from gpudbg.judge.rounding import Cause, Noise
 from gpudbg.judge.tolerance import (
     BFLOAT16,
     EXACT,
     FLOAT32,
+    TF32,
     Bound,
     Precision,
     Tolerance,
@@ -87,7 +88,8 @@ def compare(
             return Comparison()
         stored = min(stored, precision_of(expected.dtype) or stored, key=lambda precision: precision.bits)
         declared = parse_precision(tolerance.precision) if tolerance.precision else None
-        return _by_arithmetic(pair, stored, declared, tolerance.terms or terms, magnitude)
+        result = _by_arithmetic(pair, stored, declared, tolerance.terms or terms, magnitude)
+        return (_as_magnified(pair, result) if stored.bits >= FLOAT32.bits else None) or result
 
 
 def _as_conversion(pair: Pair, wrong: Mask | None, bound: Bound) -> Comparison | None:
@@ -131,6 +133,24 @@ def _by_arithmetic(
     if cause is None:
         return _beyond_noise(pair, bound, noise) or Comparison(bound, wrong)
     return _as_rounding(pair, Comparison(bound, wrong), noise, cause, is_declared=cause.precision == declared)
+
+
+def _as_magnified(pair: Pair, strict: Comparison) -> Comparison | None:
+    """A cosine of a large angle magnifies rounding. Its errors thin out from the bound, and fall both ways."""
+    if strict.wrong is None or strict.limit.scale is None or strict.limit.rtol > TF32.unit / 8:
+        return None
+    at = np.divmod(sample(as_matrix(strict.wrong), 1024), pair.actual.shape[1])
+    wanted = numbers(pair.expected[at])
+    excess = (numbers(pair.actual[at]) - wanted).real / strict.limit.allowance(wanted, at)
+    if excess.size < 16 or not np.quantile(np.abs(excess), 0.25) < 3 or abs(np.sign(excess).mean()) > 0.5:
+        return None
+    if pair.outside(derive(TF32, FLOAT32, None, strict.limit.scale)) is not None:
+        return None
+    message = (
+        f"{strict.count:,} values are beyond the bound, by small errors that fall both ways, as when a large angle or "
+        'a cancellation magnifies rounding: if that is meant, set atol, or precision = "tf32"'
+    )
+    return Comparison(strict.limit, rounding=message, excused=strict.wrong)
 
 
 def _as_rounding(pair: Pair, strict: Comparison, noise: Noise, cause: Cause, *, is_declared: bool) -> Comparison:

@@ -131,7 +131,7 @@ def _rows(verdict: Verdict) -> Iterator[tuple[str, str]]:
         details = {"example": bad.example, "with": variables, "tolerance": bad.tolerance}
         details |= {"look at": _look_at(verdict, bad), "later": _later(verdict, bad)}
         yield from ((label, text) for label, text in details.items() if text)
-    elif last := next((stage for stage in reversed(verdict.stages) if stage.tolerance), None):
+    elif last := next((stage for stage in reversed(verdict.stages[1:]) if stage.tolerance), None):
         yield "tolerance", f"at {last.name}, {last.tolerance}"
     yield from (("why", reason) for reason in verdict.reasons)
     if verdict.coverage.summary:

@@ -107,3 +107,12 @@ def test_the_last_cell_of_any_shape_is_seen(shape):
     actual.flat[-1] = 50
     wrong = compare(actual, expected, DEFAULT).wrong
     assert (wrong.shape, np.flatnonzero(wrong).tolist()) == (shape, [actual.size - 1])
+
+
+def test_rounding_that_a_large_angle_magnifies_is_not_corrupt():
+    angles = np.arange(4096)[:, None] * 10000 ** (-np.arange(64) / 64)
+    expected = normal(4096, 64) * np.cos(angles)
+    actual = (normal(4096, 64) * np.cos(angles.astype(np.float32))).astype(np.float32)
+    assert "magnifies" in compare(actual, expected, DEFAULT).rounding
+    actual[7, 7] += 0.1
+    assert compare(actual, expected, DEFAULT).wrong[7, 7]

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpudbg.dtypes import is_integer
 from gpudbg.judge.patterns import bits, contents, copies, factors, orders, permutations, regions, shifts, terms
 from gpudbg.judge.patterns.case import Case, show
 from gpudbg.judge.patterns.evidence import Evidence, Sibling, Source
@@ -89,5 +90,8 @@ def _unclassified(case: Case) -> Pattern:
     if case.constant is not None:
         return Pattern("unclassified", f"no known pattern fits; {case.subject} {show(case.constant)}")
     errors = np.abs(case.got.astype(complex) - case.wanted)
+    if is_integer(case.actual.dtype) and (errors == 1).all() and case.count * 100 < case.wrong.size:
+        advice = "If they are rounded from floats, ties can fall either way: set atol = 1"
+        return Pattern("unclassified", f"no known pattern fits; a few cells are off by one. {advice}")
     size = f"; a wrong cell is typically off by {np.median(errors):.3g}" if np.isfinite(errors).all() else ""
     return Pattern("unclassified", f"no known pattern fits{size}")

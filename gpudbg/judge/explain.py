@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from gpudbg import dtypes
-from gpudbg.capture.model import Capture, Count, Finding, Reading, Visit
+from gpudbg.capture.model import LAST_ITERATION, Capture, Count, Finding, Reading, Visit
 from gpudbg.judge import contents, coverage, evidence, whereabouts
 from gpudbg.judge.sequence import Event
 from gpudbg.verdict import FirstBad, Pattern
@@ -63,7 +63,10 @@ def is_race(event: Event) -> bool:
 
 def _counted(event: Event, count: Count) -> str:
     who = "the block" if count.thread is None else f"thread {count.thread}"
-    window = " in iterations {} to {}".format(*event.run.iterations) if event.run.iterations else ""
+    window = ""
+    if event.run.iterations:
+        first, last = event.run.iterations
+        window = f" from iteration {first} on" if last == LAST_ITERATION else f" in iterations {first} to {last}"
     return (
         f"{who} came here {whereabouts.plural(count.actual, 'time')}{window}, and `visits` asks for {count.expected:,}"
     )

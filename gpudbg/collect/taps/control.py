@@ -11,7 +11,7 @@ import numpy as np
 
 from gpudbg import dtypes
 from gpudbg.backends.base import Variable
-from gpudbg.capture.model import Launch
+from gpudbg.capture.model import LAST_ITERATION, Launch
 from gpudbg.collect import formats
 from gpudbg.collect.taps import layout
 from gpudbg.collect.taps.layout import Flag
@@ -67,7 +67,7 @@ def encode(
     chosen = np.zeros(layout.FILTER_BITS, bool)
     chosen[[flatten(block, launch.grid) % layout.FILTER_BITS for block in blocks]] = True
     control["filter"] = np.packbits(chosen, bitorder="little")
-    control["first_iteration"], control["last_iteration"] = (min(end, layout.LAST_ITERATION) for end in iterations)
+    control["first_iteration"], control["last_iteration"] = (min(end, LAST_ITERATION) for end in iterations)
     ranges = _ranges(blocks, launch.grid)
     control["block_size"], control["taps"], control["ranges"] = volume(launch.block), len(taps), len(ranges)
     control["range"][: len(ranges)] = ranges

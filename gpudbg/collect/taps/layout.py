@@ -15,7 +15,6 @@ MAX_BLOCKS = 1 << 16
 COUNTERS = 1 << 22
 SPARE_COUNTERS = 4
 """After those of the threads, for each block and tap."""
-LAST_ITERATION = 2**32 - 1
 SPACES: tuple[Space, ...] = ("global", "shared", "thread")
 NOWHERE = 3
 """The space of a null pointer."""

@@ -8,8 +8,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from gpudbg.capture.model import LAST_ITERATION
 from gpudbg.collect.plan import Plan
-from gpudbg.collect.taps.layout import LAST_ITERATION
 from gpudbg.dtypes import Array
 
 _MARGIN = 1.2
@@ -32,9 +32,10 @@ def divide(plan: Plan, overflow: Overflow) -> tuple[Plan, list[Plan]] | None:
     None when one iteration of one block is too much.
     """
     is_whole = overflow.lowest_lost == LAST_ITERATION
-    first = plan.iterations[0] if plan.iterations else 0
-    # With no range asked for, the range ends where the kernel did.
-    last = plan.iterations[1] if plan.iterations else overflow.highest
+    if is_whole.all():
+        return plan, []
+    # The last pass must not end where the kernel did, or `visits` could not tell that the kernel ended early.
+    first, last = plan.iterations or (0, LAST_ITERATION)
     lowest = int(overflow.lowest_lost.min())
     if is_whole.any():
         kept = replace(plan, blocks=tuple(block for block, whole in zip(plan.blocks, is_whole, strict=True) if whole))

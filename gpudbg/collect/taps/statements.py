@@ -30,7 +30,7 @@ def statement(stage: Stage, constants: Collection[str] = ()) -> str:
     name = _label(stage).replace("\\", "\\\\").replace('"', "\\042")
     starts = range(0, max(len(arguments), 1), _MOST_IN_A_MACRO)
     lists = [", ".join([f'"{name}"', *arguments[start : start + _MOST_IN_A_MACRO]]) for start in starts]
-    return " ".join(f"GPUDBG_TAP({text});" for text in lists)
+    return " ".join(f"GPUDBG_RECORD({text});" for text in lists)
 
 
 def key_of(stage: Stage, expression: str = "") -> int:

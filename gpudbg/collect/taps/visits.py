@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpudbg.capture.model import Reading, Visit
+from gpudbg.capture.model import LAST_ITERATION, Reading, Visit
 from gpudbg.collect import formats, ordering
 from gpudbg.collect.formats import Format
 from gpudbg.collect.taps import layout
@@ -40,7 +40,7 @@ def assemble(
     stage_of = np.array([next(first.number for first in taps if first.stage is tap.stage) for tap in taps], np.int64)
     keys = records["slot"].astype(np.int64) << 40 | stage_of[records["tap"]] << 32 | records["iteration"]
     keys, visit_of = np.unique(keys, return_inverse=True)
-    order = np.full(len(keys), layout.LAST_ITERATION, np.uint32)
+    order = np.full(len(keys), LAST_ITERATION, np.uint32)
     np.minimum.at(order, visit_of, records["clock"])
     arrived = np.zeros((len(keys), threads), bool)
     for chosen, thread, _ in _lanes(records):

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpudbg.backends.base import Arrival, Target
-from gpudbg.capture.model import Run
+from gpudbg.capture.model import LAST_ITERATION, Run
 from gpudbg.collect.names import launch_names
 from gpudbg.collect.plan import Plan
 from gpudbg.collect.taps import control, layout, passes, visits
@@ -44,7 +44,7 @@ class TapWatcher:
         if count < len(plan.blocks):
             self.remainder.append(replace(plan, blocks=plan.blocks[count:]))
             plan = self._plan = replace(plan, blocks=plan.blocks[:count])
-        iterations = plan.iterations or (0, layout.LAST_ITERATION)
+        iterations = plan.iterations or (0, LAST_ITERATION)
         data = control.encode(self._taps, plan.blocks, iterations, run.launch, launch_names(self._recipe, run.launch))
         for address in self._addresses:
             target.write_global(address, data)
@@ -78,7 +78,7 @@ class TapWatcher:
             whole = set(kept.blocks)
             records = records[np.array([block in whole for block in blocks])[records["slot"]]]
             if kept.iterations:
-                records = records[records["iteration"] <= min(kept.iterations[1], layout.LAST_ITERATION)]
+                records = records[records["iteration"] <= min(kept.iterations[1], LAST_ITERATION)]
         names = launch_names(self._recipe, run.launch)
         run.visits += visits.assemble(log, records, self._taps, blocks, volume(run.launch.block), names)
 

@@ -10,6 +10,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from gpudbg import __version__, include
@@ -25,7 +26,8 @@ CompilerCommand = Callable[[list[Path], list[str], Path], list[str]]
 Rewrite = Callable[[Path, str], str]
 
 _UNITS = (".cu", ".hip", ".cpp", ".cc", ".cxx", ".c")
-_ENVIRONMENT = ("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS", "NVCC_CCBIN")
+_INCLUDE_PATHS = ("CPATH", "CPLUS_INCLUDE_PATH")
+_ENVIRONMENT = (*_INCLUDE_PATHS, "LIBRARY_PATH", "NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS", "NVCC_CCBIN")
 _BUILD_SECONDS = 1800
 _KEPT_BUILDS = 1000
 _ERROR_PLACE = re.compile(r"^(.+?)(?::(\d+)(?::\d+)?|\((\d+)\)): (?:fatal |catastrophic )?error", re.MULTILINE)
@@ -96,6 +98,9 @@ def _inputs(build: Build, tree: SourceTree, compiler: Sequence[str], rewrite: Re
     yield from (os.environ.get(name, "") for name in _ENVIRONMENT)
     for path, text in sorted({**tree.files, **build.edits}.items()):
         yield from (str(path), rewrite(path, text) if rewrite else text)
+    if folders := _system_folders(build.flags):
+        with_system = SourceTree(build.sources, [*build.flags, *(f"-I{folder}" for folder in folders)], build.cwd)
+        yield from with_system.files.values()
     yield from (header.read_text() for header in sorted(include.FOLDER.rglob("*.h")))
     for path in (Path(shutil.which(compiler[0]) or compiler[0]), *_linked_files(build)):
         with contextlib.suppress(OSError):
@@ -103,13 +108,25 @@ def _inputs(build: Build, tree: SourceTree, compiler: Sequence[str], rewrite: Re
             yield f"{path.resolve()} {status.st_size} {status.st_mtime_ns}"
 
 
+def _system_folders(flags: Sequence[str]) -> list[str]:
+    """Their headers are in no shadow copy, but a user may well edit a library that lies in one."""
+    listed = (folder for name in _INCLUDE_PATHS for folder in os.environ.get(name, "").split(os.pathsep))
+    return [*_values_of("-isystem", flags), *_values_of("--system-include", flags), *filter(None, listed)]
+
+
 def _linked_files(build: Build) -> list[Path]:
     """Objects and static libraries, whose code ends up in the executable."""
-    words = re.sub(r"(^|\0)(-[lL])\0", r"\1\2", "\0".join(build.flags)).split("\0")
-    folders = [build.cwd / word[2:] for word in words if word.startswith("-L")]
-    libraries = [folder / f"lib{word[2:]}.a" for word in words if word.startswith("-l") for folder in folders]
-    named = [build.cwd / word for word in words if word.endswith((".a", ".o", *_UNITS))]
+    folders = [build.cwd / folder for folder in _values_of("-L", build.flags)]
+    libraries = [folder / f"lib{name}.a" for name in _values_of("-l", build.flags) for folder in folders]
+    named = [build.cwd / flag for flag in build.flags if flag.endswith((".a", ".o", *_UNITS))]
     return [*libraries, *named, *(source for source in build.sources if source.suffix in (".a", ".o"))]
+
+
+def _values_of(option: str, flags: Sequence[str]) -> Iterator[str]:
+    """From `-Lvalue`, `-L=value` and `-L value`."""
+    for flag, following in pairwise([*flags, ""]):
+        if flag.startswith(option):
+            yield flag.removeprefix(option).removeprefix("=") or following
 
 
 @contextlib.contextmanager

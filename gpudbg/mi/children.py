@@ -6,9 +6,12 @@ import contextlib
 import os
 import signal
 import subprocess
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+_POLL_SECONDS = 0.25
 
 
 class Child:
@@ -45,10 +48,23 @@ def run(words: Sequence[str], *, timeout: float, **options: Any) -> tuple[int, s
     """The exit code and all that was printed. Raises OSError and subprocess.TimeoutExpired."""
     child = Child(words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options)
     try:
-        output, _ = child.process.communicate(timeout=timeout)
+        output = _output(child.process, time.monotonic() + timeout)
     finally:
         child.kill()
     return child.process.returncode, output.decode(errors="replace")
+
+
+def _output(process: subprocess.Popen[bytes], deadline: float) -> bytes:
+    """Something that the process left running may hold its pipe open, so the pipe's end is not waited for."""
+    while True:
+        had_ended = process.poll() is not None
+        try:
+            return process.communicate(timeout=_POLL_SECONDS)[0]
+        except subprocess.TimeoutExpired as expired:
+            if had_ended:
+                return expired.output or b""
+            if time.monotonic() > deadline:
+                raise
 
 
 def _session_members(session: int) -> list[int]:

@@ -123,9 +123,7 @@ class Debugger:
         if self._output.closed:
             raise self._failure("is closed")
         left = deadline - time.monotonic()
-        readable, writable, _ = select.select(
-            [self._output], [self._input] if self._unsent else [], [], min(max(left, 0), 0.5)
-        )
+        readable, writable = self._await_pipes(min(max(left, 0), 0.5))
         if writable:
             with contextlib.suppress(BlockingIOError):
                 try:
@@ -140,6 +138,15 @@ class Debugger:
         for line in lines:
             self._take(line.decode(errors="replace").rstrip("\r"))
         return left > 0
+
+    def _await_pipes(self, seconds: float) -> tuple[bool, bool]:
+        """Whether to read, and whether to write. `select` would fail in a process with over 1,024 open files."""
+        pipes = select.poll()
+        pipes.register(self._output, select.POLLIN)
+        if self._unsent:
+            pipes.register(self._input, select.POLLOUT)
+        ready = {descriptor for descriptor, _ in pipes.poll(1000 * seconds)}
+        return self._output.fileno() in ready, self._input.fileno() in ready
 
     def _take(self, line: str) -> None:
         if line.startswith("(gdb)"):

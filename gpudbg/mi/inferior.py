@@ -13,23 +13,31 @@ from pathlib import Path
 from gpudbg.errors import InputError
 
 _KEPT_BYTES = 16384
+_MOST_INTERPRETERS = 4
+"""As in Linux, a script's interpreter may be a script in turn."""
 
 
 def resolve(words: Sequence[str], cwd: Path, env: Mapping[str, str]) -> list[str]:
     """The words with an absolute executable first. A debugger cannot load a script, so that gets its interpreter."""
-    search = env.get("PATH") or os.environ.get("PATH")
-    found = shutil.which(str(cwd / words[0]) if "/" in words[0] else words[0], path=search)
+    name, *arguments = words
+    for _ in range(1 + _MOST_INTERPRETERS):
+        program = _find(name, cwd, env)
+        with program.open("rb") as file:
+            start = file.readline(256)
+        if not start.startswith(b"#!"):
+            return [str(program), *arguments]
+        name, *arguments = *os.fsdecode(start[2:]).strip().split(None, 1), str(program), *arguments
+    raise InputError(f"the script `{words[0]}` names no interpreter that can run it", hint="Correct its `#!` line.")
+
+
+def _find(name: str, cwd: Path, env: Mapping[str, str]) -> Path:
+    found = shutil.which(str(cwd / name) if "/" in name else name, path=env.get("PATH") or os.environ.get("PATH"))
     if found is None:
-        local = f" Write `./{words[0]}` for the one in {cwd}." if (cwd / words[0]).is_file() else ""
+        local = f" Write `./{name}` for the one in {cwd}." if (cwd / name).is_file() else ""
         raise InputError(
-            f"there is no program `{words[0]}`, or it is not executable",
-            hint=f"Build it, or correct the command.{local}",
+            f"there is no program `{name}`, or it is not executable", hint=f"Build it, or correct the command.{local}"
         )
-    with Path(found).open("rb") as file:
-        start = file.readline(256)
-    if start.startswith(b"#!"):
-        return resolve([*os.fsdecode(start[2:]).strip().split(None, 1), found, *words[1:]], cwd, env)
-    return [str(Path(found).absolute()), *words[1:]]
+    return Path(found).absolute()
 
 
 class Launcher:
@@ -68,8 +76,10 @@ class Launcher:
             os.close(self._pipe)
 
     def _drain(self) -> None:
+        pipe = select.poll()
+        pipe.register(self._pipe, select.POLLIN)
         while not self._closing:
-            select.select([self._pipe], [], [], 1)
+            pipe.poll(1000)
             self._take()
 
     def _take(self) -> None:

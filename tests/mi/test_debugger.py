@@ -70,3 +70,7 @@ def test_what_a_broken_debugger_printed_is_shown(tmp_path):
 def test_a_debugger_that_is_not_there(tmp_path):
     with pytest.raises(ToolError, match="cannot start the debugger"):
         Debugger(["no-such-gdb"], cwd=tmp_path)
+
+
+def test_a_process_with_many_open_files_can_talk_to_a_debugger(many_open_files, debugger):
+    assert debugger.ask("-data-evaluate-expression 6*7").fields["value"] == "42"

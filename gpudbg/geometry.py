@@ -2,10 +2,26 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from typing import Literal
 
 Dim3 = tuple[int, int, int]
 Space = Literal["global", "shared", "thread"]
+
+
+def padded(numbers: Sequence[int], fill: int) -> Dim3:
+    """With `fill` for the axes that are left out: 0 for an index, and 1 for a size."""
+    x, y, z = (*numbers, fill, fill)[:3]
+    return (x, y, z)
+
+
+def parse(text: str) -> Dim3 | None:
+    """An index from `1`, `1,2` or `(1, 2, 0)`. None when the text is no such thing."""
+    numbers = re.split(r"\s*,\s*|\s+", text.strip("()[] "))
+    if len(numbers) > 3 or not all(re.fullmatch("[0-9]{1,10}", number) for number in numbers):
+        return None
+    return padded([int(number) for number in numbers], 0)
 
 
 def volume(size: Dim3) -> int:

@@ -1,6 +1,7 @@
 """Times `gpudbg.check` on one block of a hundred, on the CPU back end, by both methods.
 
-The aim: it costs at most twice the same block alone, plus the program's own run. Compiling is not timed.
+The aim: it costs at most twice the same block alone, plus the program's own run. Each time is the best of three,
+which leaves compiling out.
 
     python scripts/bench_cpu.py
 """
@@ -9,10 +10,10 @@ from __future__ import annotations
 
 import subprocess
 import sys
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+
+from timing import wall_seconds
 
 import gpudbg
 from gpudbg.backends import registry
@@ -24,17 +25,6 @@ RECIPE = Path(__file__).resolve().parent.parent / "examples" / "tile_gemm" / "ti
 ALONE = {"M": 64, "N": 64, "K": 64}
 HUNDRED = {"M": 640, "N": 640, "K": 64}
 BLOCK = (7, 5, 0)
-REPEATS = 3
-
-
-def best_seconds(work: Callable[[], object]) -> float:
-    """The first run also compiles, and so is not the best."""
-    times = []
-    for _ in range(REPEATS):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
 
 
 def check(method: str, params: dict[str, int], block: Dim3) -> None:
@@ -47,7 +37,7 @@ def own_run_seconds() -> float:
     """The optimised build with no debugger."""
     program = load_recipe(RECIPE).program
     built = registry.load("cpu").build(Build(program.sources, program.flags, RECIPE.parent, debug=False))
-    return best_seconds(lambda: subprocess.run([built, *map(str, HUNDRED.values())], capture_output=True, check=False))
+    return wall_seconds(lambda: subprocess.run([built, *map(str, HUNDRED.values())], capture_output=True, check=False))
 
 
 def main() -> None:
@@ -55,8 +45,8 @@ def main() -> None:
     print(f"the program's own run, 100 blocks: {own:.2f} s")
     print(f"{'method':12} {'alone':>8} {'1 of 100':>9} {'allowed':>8} {'ratio':>6}")
     for method in ("breakpoints", "taps"):
-        alone = best_seconds(partial(check, method, ALONE, (0, 0, 0)))
-        among = best_seconds(partial(check, method, HUNDRED, BLOCK))
+        alone = wall_seconds(partial(check, method, ALONE, (0, 0, 0)))
+        among = wall_seconds(partial(check, method, HUNDRED, BLOCK))
         allowed = 2 * alone + own
         print(f"{method:12} {alone:7.2f}s {among:8.2f}s {allowed:7.2f}s {among / allowed:6.2f}")
 

@@ -6,22 +6,23 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
+from functools import partial
+
+from timing import wall_seconds
 
 
-def seconds(*words: str) -> float:
-    started = time.perf_counter()
+def gpudbg(*words: str) -> None:
     subprocess.run([sys.executable, "-m", "gpudbg", *words], capture_output=True, check=True)
-    return time.perf_counter() - started
 
 
 def main() -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     with tempfile.TemporaryDirectory() as cache:
         os.environ["GPUDBG_CACHE"] = cache
-        cold = seconds("demo", "--backend", "cpu")
-        built = min(seconds("demo", "--backend", "cpu") for _ in range(3))
-        start = min(seconds("demo", "--help") for _ in range(3))
+        demo = partial(gpudbg, "demo", "--backend", "cpu")
+        cold = wall_seconds(demo, repeats=1)
+        built = wall_seconds(demo)
+        start = wall_seconds(partial(gpudbg, "demo", "--help"))
     print(f"with nothing built  {cold:5.2f} s")
     print(f"once built          {built:5.2f} s, {built / start:.1f} times gpudbg's start ({start:.2f} s)")
 

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import math
 import sys
-import time
 import tracemalloc
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from timing import cpu_seconds
 
 from gpudbg.diff import diff
 from gpudbg.dtypes import Array
@@ -47,15 +47,6 @@ CASES: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def seconds(work: Callable[[], object], repeats: int = 3) -> float:
-    def once() -> float:
-        start = time.process_time()
-        work()
-        return time.process_time() - start
-
-    return min(once() for _ in range(repeats))
-
-
 def extra_bytes(work: Callable[[], object]) -> int:
     tracemalloc.start()
     work()
@@ -68,7 +59,7 @@ def main(side: int = 4096) -> None:
     large, small = (
         np.random.default_rng(0).standard_normal((n, n), np.float32) for n in (side, round(side / math.sqrt(10)))
     )
-    baseline = seconds(partial(np.testing.assert_allclose, large.copy(), large))
+    baseline = cpu_seconds(partial(np.testing.assert_allclose, large.copy(), large))
     print(f"{side} x {side}; assert_allclose takes {baseline * 1e3:.0f} ms of CPU time")
     print(f"{'case':18}{'named':14}{'time':>7}{'peak / inputs':>15}{'10x cells':>11}")
     for name, spoil in CASES.items():
@@ -76,11 +67,11 @@ def main(side: int = 4096) -> None:
         verdict = work().verdict
         assert verdict is not None
         named = verdict.patterns[0].kind if verdict.patterns else verdict.verdict
-        taken, peak = seconds(work), 1 + extra_bytes(work) / (2 * large.nbytes)
-        growth = taken / seconds(partial(diff, spoil(small), small))
+        taken, peak = cpu_seconds(work), 1 + extra_bytes(work) / (2 * large.nbytes)
+        growth = taken / cpu_seconds(partial(diff, spoil(small), small))
         print(f"{name:18}{named:14}{taken / baseline:7.2f}{peak:15.2f}{growth:11.1f}", flush=True)
     # The small arrays may fit the processor's cache where the large ones do not.
-    slow, quick = (seconds(partial(np.array_equal, each.copy(), each)) for each in (large, small))
+    slow, quick = (cpu_seconds(partial(np.array_equal, each.copy(), each)) for each in (large, small))
     print(f"np.array_equal, which only reads them, takes {slow / quick:.1f} times as long for 10x cells")
     tile = large[:64, :16].astype(np.float64)
     for name, actual, exact in (
@@ -88,7 +79,7 @@ def main(side: int = 4096) -> None:
         ("sum", (tile * (1 + 1e-7)).astype(np.float32), False),
     ):
         call = partial(compare, actual, tile, Tolerance(), exact_by_default=exact)
-        print(f"a right 64 x 16 {name}: {seconds(call, 200) * 1e6:.0f} µs")
+        print(f"a right 64 x 16 {name}: {cpu_seconds(call, 200) * 1e6:.0f} µs")
 
 
 if __name__ == "__main__":

@@ -10,11 +10,11 @@ import argparse
 import hashlib
 import resource
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from timing import cpu_seconds
 
 from gpudbg.capture.file import open_capture, save_capture
 from gpudbg.capture.model import Capture, Launch, Reading, Run, Visit
@@ -32,9 +32,8 @@ VALUES = {"global": 8, "tile": 16, "warp": 16, "accumulate": 32}
 
 
 def seconds(work: Callable[[], object]) -> float:
-    started = time.process_time()
-    work()
-    return time.process_time() - started
+    """Once only: a second judgement would find the model's values remembered."""
+    return cpu_seconds(work, repeats=1)
 
 
 def made_up_runs(recipe: Recipe, a: Array, b: Array, *, buggy: bool) -> list[Run]:

@@ -9,7 +9,7 @@ import pytest
 import gpudbg
 from tests import machine
 
-BASE = {"errors", "geometry", "dtypes", "files", "progress", "verdict", "include", "arrayfiles"}
+BASE = {"errors", "geometry", "dtypes", "files", "progress", "wording", "verdict", "include", "arrayfiles"}
 DIRECTLY_BELOW = {
     "mi": [],
     "recipe": [],

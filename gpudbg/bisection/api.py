@@ -43,14 +43,16 @@ def bisect(
     """
     options = Options(backend, method, launch=launch, inputs=inputs, timeout=timeout, repeat=repeat)
     request = Request(parse_names(shrink), flags, simplify, test)
-    return shrunk(Path(recipe), request, options, params or {}, Progress(), None if output is None else Path(output))
+    return bisect_file(
+        Path(recipe), request, options, params or {}, Progress(), None if output is None else Path(output)
+    )
 
 
 def parse_names(names: str | Sequence[str]) -> tuple[str, ...]:
     return tuple(re.findall(r"[^,\s]+", names if isinstance(names, str) else ",".join(names)))
 
 
-def shrunk(
+def bisect_file(
     path: Path, request: Request, options: Options, params: Mapping[str, Param], progress: Progress, output: Path | None
 ) -> Bisection:
     if path.is_file() and is_capture(path):

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import msgspec
 
+from gpudbg.judge.whereabouts import plural
 from gpudbg.recipe.schema import Inputs, Param
 from gpudbg.verdict import Verdict
+from gpudbg.wording import assignments
 
 
 class Bisection(msgspec.Struct, frozen=True):
@@ -37,14 +39,15 @@ class Bisection(msgspec.Struct, frozen=True):
         return msgspec.json.encode(msgspec.structs.asdict(own.pop("verdict")) | own).decode()
 
     def describe(self) -> str:
-        cost = f"{self.runs} runs ({self.executions} executions of the program) in {self.seconds:.0f} s"
+        runs, executions = plural(self.runs, "run"), plural(self.executions, "execution")
+        cost = f"{runs} ({executions} of the program) in {self.seconds:.0f} s"
         if not self.failed:
             return "\n".join((f"nothing to bisect   {cost}", *(f"  {note}" for note in self.notes)))
         bad = self.verdict.first_bad
         rows = [
-            ("params", " ".join(f"{name}={value}" for name, value in self.params.items())),
+            ("params", assignments(self.params)),
             ("flags", " ".join(self.flags) or "none"),
-            ("env", " ".join(f"{name}={value}" for name, value in self.env.items())),
+            ("env", assignments(self.env)),
             ("inputs", self.inputs or "unchanged"),
             *(("fails when", rule) for rule in self.rules),
             ("first bad", f"{bad.stage} {bad.buffer}" if bad and self.confirmed else ""),

@@ -28,8 +28,12 @@ class Rule:
         return size % self.tile != 0 if self.remainder is None else size % self.tile == self.remainder
 
     def text(self, name: str) -> str:
-        residue = f"{name} % {self.tile} " + ("!= 0" if self.remainder is None else f"== {self.remainder}")
-        return " and ".join([residue] * bool(self.tile) + [f"{name} >= {self.least}"] * bool(self.least))
+        parts = []
+        if self.tile:
+            parts.append(f"{name} % {self.tile} " + ("!= 0" if self.remainder is None else f"== {self.remainder}"))
+        if self.least:
+            parts.append(f"{name} >= {self.least}")
+        return " and ".join(parts)
 
 
 def find_rule(

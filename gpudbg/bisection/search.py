@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -47,6 +48,7 @@ class Search:
         while self._drop_switches() or self._step_sizes() or self._simplify_inputs():
             pass
         self._oracle.repeat(self.best, _REPEATS)
+        # A failure that has proved flaky casts doubt on the passes so far.
         return self.best if self._oracle.tries == tries else self.run()
 
     def _take(self, cases: Iterable[Case]) -> bool:
@@ -71,6 +73,7 @@ class Search:
             return case == self.best or self._take([case])
 
         if not fails(ladder[0]):
+            # A binary search for the lowest rung that fails. `fails` moves there, so the index is not needed.
             bisect.bisect_left(ladder, True, lo=1, key=fails)
 
     def _halve_sizes(self) -> None:
@@ -119,7 +122,7 @@ class Search:
         return self.best != before
 
     def _simplify_inputs(self) -> bool:
-        simpler = SIMPLEST_FIRST[: (*SIMPLEST_FIRST, self.best.inputs).index(self.best.inputs)]
+        simpler = itertools.takewhile(lambda inputs: inputs != self.best.inputs, SIMPLEST_FIRST)
         return self._space.inputs and self._take([replace(self.best, inputs=inputs) for inputs in simpler])
 
 

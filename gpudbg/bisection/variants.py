@@ -96,7 +96,9 @@ class Variants:
         parts = [f"{name}={size}" for name, size in self.sizes(case).items()]
         if case.switches != self.start.switches or (whole and case.switches):
             parts += [self.name(number, case) for number in case.switches] or ["no flags"]
-        return " ".join(parts + [f"inputs={case.inputs}"] * bool(case.inputs)) or "the recipe as it is"
+        if case.inputs:
+            parts.append(f"inputs={case.inputs}")
+        return " ".join(parts) or "the recipe as it is"
 
 
 def shrinkable(recipe: Recipe) -> list[str]:
@@ -120,7 +122,7 @@ def _flags(written: Sequence[str], filled: Sequence[str], backend: str | None) -
     """`-D NAME` and `-Xptxas -O1` are one flag each."""
     at = 0
     while at < len(filled):
-        count = 1 + (at + 1 < len(filled) and _takes(filled[at], filled[at + 1]))
+        count = 2 if at + 1 < len(filled) and _takes(filled[at], filled[at + 1]) else 1
         yield Switch(tuple(written[at : at + count]), backend, is_fixed=bool(_FINDS_FILES.match(filled[at])))
         at += count
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from gpudbg.bisection.api import parse_names, shrunk
+from gpudbg.bisection.api import bisect_file, parse_names
 from gpudbg.bisection.bisector import Request
 from gpudbg.cli.failures import INTERRUPTED
 from gpudbg.cli.options import File, json_option, run_options
@@ -43,7 +43,9 @@ def command(
     The exit code is the verdict's, as for `check`.
     """
     with StatusLine() as progress:
-        found = shrunk(path, Request(parse_names(shrink), flags, simplify, test), options, params, progress, output)
+        found = bisect_file(
+            path, Request(parse_names(shrink), flags, simplify, test), options, params, progress, output
+        )
     if as_json:
         click.echo(found.to_json())
     else:

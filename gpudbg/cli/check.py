@@ -58,7 +58,7 @@ def command(
     codes: list[int] = []
     for path in paths:
         if len(paths) > 1 and not as_json:
-            click.echo(f"{chr(10) if codes else ''}{path}:")
+            click.echo(f"\n{path}:" if codes else f"{path}:")
         try:
             if dry_run:
                 codes.append(_dry_run(path, options, params, as_json))

@@ -69,7 +69,8 @@ def _describe(backend: Backend) -> None:
             click.style("found  ", "green") if need.found else click.style("missing", "yellow" if optional else "red")
         )
         click.echo(f"  {state}  {need.name:<18}{need.found or ''}{'' if need.found else optional}".rstrip())
-        fixes += [need.fix] * (not need.found)
+        if not need.found:
+            fixes.append(need.fix)
     for fix in dict.fromkeys(fixes):
         click.echo(click.wrap_text(fix, 100, "  fix      ", "           "))
 

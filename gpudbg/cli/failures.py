@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import traceback
 
 import click
 
 from gpudbg.errors import GpudbgError, InputError, ToolError
+from gpudbg.wording import masked
 
 INTERRUPTED = 130
 
@@ -25,7 +25,7 @@ def report(error: BaseException, *, as_json: bool) -> int:
         error.show()
     else:
         # A compiler's or a program's output may hold terminal escapes.
-        click.echo(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", f"error: {failure}"), err=True)
+        click.echo(masked(f"error: {failure}"), err=True)
     if as_json:
         fields = {name: getattr(failure, name) for name in ("message", "place", "hint", "detail")}
         click.echo(json.dumps({"verdict": "error", "error": fields}))

@@ -15,7 +15,7 @@ import click
 from gpudbg.capture.file import is_capture
 from gpudbg.cli.options import File
 from gpudbg.cli.status import StatusLine
-from gpudbg.errors import InputError
+from gpudbg.errors import InputError, ToolError
 from gpudbg.investigate.options import Options
 from gpudbg.recipe.load import load_recipe
 from gpudbg.recipe.schema import Param
@@ -35,17 +35,14 @@ def opened(
     path: Path | None, options: Options, params: dict[str, Param], judge_by: Path | None, *, glance: bool = False
 ) -> Iterator[Session]:
     """Options that a recipe has keys for become edits of it, so that commands change them and `save` keeps them."""
-    blocks = [",".join(map(str, block)) for block in options.blocks]
-    given = {"block": blocks[0] if len(blocks) == 1 else blocks or None, "iteration": options.iteration}
-    given_too: dict[str, Value | None] = {**given, "launch": options.launch, "inputs": options.inputs}
-    keys = {key: value for key, value in given_too.items() if value is not None}
+    keys = _recipe_keys(options)
     recipe = judge_by or (None if path is None or is_capture(path) else path)
     if judge_by and not (path and is_capture(path)):
         raise InputError("--recipe is for a capture", hint="Leave --recipe out.")
     if recipe is None and (keys or params):
         raise InputError(f"--{next(iter(keys), 'set')} needs a recipe to run", hint="Name a recipe, or leave it out.")
     if recipe and params:
-        load_recipe(recipe, params)
+        load_recipe(recipe, params)  # Refuses a param that the recipe lacks, which an edit would add.
 
     def apply(draft: Draft) -> None:
         draft.set_top(keys)
@@ -65,6 +62,17 @@ def opened(
         session.close()
 
 
+def _recipe_keys(options: Options) -> dict[str, Value]:
+    blocks = [",".join(map(str, block)) for block in options.blocks]
+    given: dict[str, Value | None] = {
+        "block": blocks[0] if len(blocks) == 1 else blocks or None,
+        "iteration": options.iteration,
+        "launch": options.launch,
+        "inputs": options.inputs,
+    }
+    return {key: value for key, value in given.items() if value is not None}
+
+
 def require_terminal(what: str) -> None:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise InputError(f"{what} needs a terminal", hint="Use `gpudbg check`, or give `gpudbg shell` a script.")
@@ -82,7 +90,7 @@ def take_turns(session: Session, cue: Cue, first_line: str | None = None) -> Non
             if app.failure:
                 raise app.failure
             if app.return_code:
-                raise click.exceptions.Exit(4)
+                raise click.exceptions.Exit(ToolError.exit_code)
         else:
             from gpudbg.shell.shell import Shell
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from gpudbg.investigate.preview import Item, Preview
+from gpudbg.judge.whereabouts import plural
+from gpudbg.wording import short_place, shortened
 
 
 def describe(preview: Preview) -> str:
@@ -13,8 +13,8 @@ def describe(preview: Preview) -> str:
     if preview.tensors:
         lines += ["launch and exit", *map(_item, preview.tensors)]
     for stage in preview.stages:
-        visits = f"{stage.visits} visit{'s' * (stage.visits != 1)} a block" if stage.visits else "visits unknown"
-        lines.append(f"{stage.name}  {Path(stage.file).name}:{stage.line}  `{_short(stage.statement)}`  {visits}")
+        visits = f"{plural(stage.visits, 'visit')} a block" if stage.visits else "visits unknown"
+        lines.append(f"{stage.name}  {short_place(stage.file, stage.line)}  `{_short(stage.statement)}`  {visits}")
         lines += map(_item, stage.buffers)
     times = ", ".join(f"{seconds:g} s by {method}" for method, seconds in preview.estimated_seconds.items())
     unknown = " Stages with unknown visits count once." * any(stage.visits is None for stage in preview.stages)
@@ -37,5 +37,4 @@ def _item(item: Item) -> str:
 
 
 def _short(text: str, width: int = 60) -> str:
-    text = " ".join(text.split())
-    return text if len(text) <= width else text[: width - 3] + "..."
+    return shortened(" ".join(text.split()), width)

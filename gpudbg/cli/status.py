@@ -9,6 +9,7 @@ import time
 from typing import Self
 
 from gpudbg.progress import Progress
+from gpudbg.wording import masked, on_one_line
 
 _QUIET_SECONDS = 1.0
 _SECONDS_BETWEEN_LOG_LINES = 2.0
@@ -40,7 +41,7 @@ class StatusLine(Progress):
     def remark(self, message: str) -> None:
         with self._lock:
             self._erase()
-            print(message, file=sys.stderr, flush=True)
+            print(masked(message), file=sys.stderr, flush=True)
 
     def _erase(self) -> None:
         if self._live and self._shown:
@@ -51,15 +52,17 @@ class StatusLine(Progress):
             elapsed, activity = time.monotonic() - self._started, self._activity
             if elapsed < _QUIET_SECONDS or not activity:
                 continue
-            line = f"[{elapsed:.0f} s] {activity}"
+            if not (self._live or self._is_worth_logging(activity, elapsed)):
+                continue
+            line = f"[{elapsed:.0f} s] {on_one_line(activity)}"
             with self._lock:
                 if self._live:
                     width = shutil.get_terminal_size().columns - 1
                     print(f"\r{line[:width]}\x1b[K", end="", file=sys.stderr, flush=True)
-                elif activity != self._shown and elapsed - self._shown_at >= (
-                    _SECONDS_BETWEEN_LOG_LINES if self._shown else 0
-                ):
-                    print(line, file=sys.stderr, flush=True)
                 else:
-                    continue
+                    print(line, file=sys.stderr, flush=True)
                 self._shown, self._shown_at = activity, elapsed
+
+    def _is_worth_logging(self, activity: str, elapsed: float) -> bool:
+        is_due = not self._shown or elapsed - self._shown_at >= _SECONDS_BETWEEN_LOG_LINES
+        return is_due and activity != self._shown

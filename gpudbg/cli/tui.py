@@ -26,5 +26,6 @@ def command(path: Path, options: Options, params: dict[str, Param], judge_by: Pa
     gc.disable()  # Until the first screen is drawn: start-up makes no garbage, and collecting is a tenth of its time.
     glance = judge_by is None and path.is_file() and is_capture(path) and path.stat().st_size > _QUICKLY_READ
     with interactive.opened(path, options, params, judge_by, glance=glance) as session:
-        interactive.take_turns(session, Cue.TUI, "open" if glance else None if is_capture(path) else "run")
+        first_line = None if is_capture(path) else "run"
+        interactive.take_turns(session, Cue.TUI, "open" if glance else first_line)
     return 0

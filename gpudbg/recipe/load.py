@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
+from gpudbg import geometry
 from gpudbg.errors import InputError, suggest
 from gpudbg.geometry import Dim3
 from gpudbg.recipe.params import parse_override, read_legal, read_params
@@ -146,9 +147,7 @@ def _blocks(top: Table) -> tuple[Dim3, ...]:
     is_several = isinstance(value, list) and all(isinstance(item, list | str) for item in value)
     blocks = []
     for block in value if is_several else [value]:
-        numbers = re.split(r"\s*,\s*|\s+", str(block).strip("()[] "))
-        if len(numbers) > 3 or not all(re.fullmatch("[0-9]{1,10}", number) for number in numbers):
+        if (index := geometry.parse(str(block))) is None:
             raise top.wrong_type("block", "a block's coordinates, or a list of such", 'block = "1,0,0"')
-        x, y, z = (*map(int, numbers), 0, 0)[:3]
-        blocks.append((x, y, z))
+        blocks.append(index)
     return tuple(dict.fromkeys(blocks))

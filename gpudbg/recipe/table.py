@@ -14,6 +14,7 @@ from typing import Any, TypeGuard, TypeVar
 from gpudbg.errors import InputError, suggest
 from gpudbg.recipe.keys import HOMES, KEYS
 from gpudbg.recipe.places import KeyPath
+from gpudbg.wording import shortened
 
 Choice = TypeVar("Choice", bound=str)
 
@@ -25,7 +26,7 @@ def is_scalar(value: object) -> TypeGuard[str | int | float]:
 def show(value: object) -> str:
     """A value much as the recipe has it."""
     text = "a table" if isinstance(value, dict) else json.dumps(value, default=str, ensure_ascii=False)
-    return text if len(text) <= 60 else f"{text[:57]}..."
+    return shortened(text, 60)
 
 
 @dataclass(frozen=True)

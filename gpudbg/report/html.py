@@ -22,14 +22,14 @@ from gpudbg.view.listing import listing, place_of
 from gpudbg.view.orders import Index
 from gpudbg.view.palette import LOOKS, STATUS_MARKS
 from gpudbg.view.sheet import Kind, Layer, Sheet, open_sheet
-from gpudbg.view.summary import short_place, summary
+from gpudbg.view.summary import summary
 from gpudbg.view.viewport import map_names
 from gpudbg.view.zoom import level_to_fit, patches
+from gpudbg.wording import assignments, printable, short_place
 
 _MOST_PATCHES = 128
 _FEWEST_PIXELS = 96
 _TABLE_ROWS, _TABLE_COLUMNS = 6, 5
-_LINES_OF_CONTEXT = 4
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
@@ -40,14 +40,14 @@ def write_report(capture: Capture, path: Path) -> None:
 
 
 def _safe(text: object) -> str:
-    return html.escape(numbers.printable(str(text)))
+    return html.escape(printable(str(text)))
 
 
 def _page(atlas: Atlas) -> str:
     capture, verdict = atlas.capture, atlas.verdict
     outcome = verdict.verdict if verdict else "not judged"
     about = (verdict.device or verdict.backend, verdict.method, verdict.coverage.summary) if verdict else ()
-    params = " ".join(f"{name}={value}" for name, value in capture.params.items())
+    params = assignments(capture.params)
     opening = atlas.opening()
     sheets = _sheets(atlas, opening)
     body = [
@@ -123,15 +123,14 @@ def _maps(sheet: Sheet, cursor: Index) -> str:
     cells = sheet.cells(sheet.order.stored(sheet.pick(cursor, axes, rows, columns, levels)))
     across = -(-_FEWEST_PIXELS // len(columns))
     down = max(min(across, _FEWEST_PIXELS // len(rows)), 1)
-    ring = f'<i style="top:{(cursor[-2] + 0.5) / plane[0]:.2%};left:{(cursor[-1] + 0.5) / plane[1]:.2%}"></i>'
+    top, left = (cursor[-2] + 0.5) / plane[0], (cursor[-1] + 0.5) / plane[1]
+    ring = f'<i style="top:{top:.2%};left:{left:.2%}"></i>' if sheet.wrong_count else ""
     figures = []
     for name in map_names(sheet):
         paints = palette.paints(name, cells, sheet.colour_range)
         image = _image(paints, (down, across), f"{name} values of {sheet.spot.name}")
-        detail = (ring, _table(sheet, name, cursor)) if sheet.wrong_count else ("", "")
-        figures.append(
-            f'<figure><figcaption>{name}</figcaption><div class="map">{image}{detail[0]}</div>{detail[1]}</figure>'
-        )
+        table = _table(sheet, name, cursor) if sheet.wrong_count else ""
+        figures.append(f'<figure><figcaption>{name}</figcaption><div class="map">{image}{ring}</div>{table}</figure>')
     notes = [facts.shape_of(sheet), facts.slice_of(sheet, cursor, axes)]
     if levels != (0, 0):
         notes.append(f"each pixel shows the worst of {1 << levels[0]}×{1 << levels[1]} cells")
@@ -154,10 +153,8 @@ def _legend(sheet: Sheet, kinds: list[Kind]) -> str:
 
 def _table(sheet: Sheet, name: str, cursor: Index) -> str:
     """The numbers around the cursor."""
-    rows, columns = (
-        np.arange(start := max(min(at - 1, cells - room), 0), min(start + room, cells))
-        for at, cells, room in zip(cursor[-2:], sheet.order.shape[-2:], (_TABLE_ROWS, _TABLE_COLUMNS), strict=True)
-    )
+    rows = _window(cursor[-2], sheet.order.shape[-2], _TABLE_ROWS)
+    columns = _window(cursor[-1], sheet.order.shape[-1], _TABLE_COLUMNS)
     axes = (len(cursor) - 2, len(cursor) - 1)
     cells = sheet.cells(sheet.order.stored(sheet.pick(cursor, axes, rows, columns, (0, 0))))
     layer: Layer = getattr(cells, name)
@@ -165,12 +162,17 @@ def _table(sheet: Sheet, name: str, cursor: Index) -> str:
     for down, row in enumerate(rows.tolist()):
         lines.append(f"<tr><th>{row * sheet.order.row_step}")
         for across, column in enumerate(columns.tolist()):
-            classes = "wrong " * int(cells.error.kinds[down, across] == Kind.WRONG) + "here" * int(
-                (row, column) == cursor[-2:]
-            )
+            holds = {"wrong": cells.error.kinds[down, across] == Kind.WRONG, "here": (row, column) == cursor[-2:]}
+            classes = " ".join(css_class for css_class in holds if holds[css_class])
             word = palette.word(name, layer.kinds[down, across]) or numbers.short_number(layer.values[down, across], 7)
             lines.append(f'<td class="{classes}">{_safe(word)}')
     return f"<table>{''.join(lines)}</table>"
+
+
+def _window(at: int, size: int, room: int) -> Array:
+    """From one before `at`, or from further back where the axis ends too soon."""
+    start = max(min(at - 1, size - room), 0)
+    return np.arange(start, min(start + room, size))
 
 
 def _source(atlas: Atlas, opening: Spot | None) -> str:
@@ -180,7 +182,7 @@ def _source(atlas: Atlas, opening: Spot | None) -> str:
         return ""
     first, last = min(source.suspects), max(source.suspects)
     lines = []
-    for number in range(max(first - _LINES_OF_CONTEXT, 1), min(last + _LINES_OF_CONTEXT, len(source.lines)) + 1):
+    for number in source.around(source.suspects):
         tag = ""
         for stage in source.stages.get(number, ()):
             status = atlas.stages[stage]

@@ -15,9 +15,10 @@ from gpudbg import dtypes
 from gpudbg.dtypes import Array
 from gpudbg.view import numbers, palette
 from gpudbg.view.orders import BANK_BYTES
-from gpudbg.view.palette import FIRST_ERROR, FIRST_SHADE, LOOKS, RIGHT, RIGHT_LOOK, SHADES
+from gpudbg.view.palette import FIRST_ERROR, FIRST_SHADE, LOOKS, RIGHT, RIGHT_LOOK, SHADES, Look
 from gpudbg.view.sheet import Kind, Layer
 from gpudbg.view.viewport import GAP, Viewport, map_names
+from gpudbg.view.zoom import level_to_fit
 
 Line = list[Segment]
 
@@ -66,8 +67,7 @@ def legend(port: Viewport, inks: Inks) -> Text:
     text.append(f" {high}")
     paints = [RIGHT, FIRST_ERROR + palette.ERROR_SHADES - 1] if len(map_names(sheet)) > 1 else []
     for paint in (*paints, *port.cells.odd_kinds()):
-        word = RIGHT_LOOK.word if paint == RIGHT else LOOKS[Kind.WRONG if paint >= FIRST_ERROR else Kind(paint)].word
-        text.append("  ").append(*_character(paint, paint, inks)).append(f" {word}")
+        text.append("  ").append(*_character(paint, paint, inks)).append(f" {_look(paint).word}")
     return text
 
 
@@ -76,17 +76,16 @@ def _picture(port: Viewport, paints: Array, inks: Inks) -> list[Line]:
     halves = np.repeat(paints, zoom.height, axis=0).astype(np.int32)
     if len(halves) % 2:
         halves = np.pad(halves, ((0, 1), (0, 0)))
-    cursor_line, cursor_column = _cursor_line(port), port.cursor_patch[1] - port.visible[1].start
+    cursor_line, (cursor_row, cursor_column) = _cursor_line(port), port.cursor_in_sight
     lines = []
+    # A character's two paints are packed into one number, so that runs of equal ones are found quickly.
     for number, pairs in enumerate((halves[0::2] << 8 | halves[1::2]).tolist()):
         if number == cursor_line:
             pairs[cursor_column] = -1
         line = []
         for pair, run in itertools.groupby(pairs):
             if pair < 0:
-                line.append(
-                    _cursor(int(paints[port.cursor_patch[0] - port.visible[0].start, cursor_column]), port, inks)
-                )
+                line.append(_cursor(int(paints[cursor_row, cursor_column]), port, inks))
             else:
                 character, style = _character(pair >> 8, pair & 0xFF, inks)
                 line.append(Segment(character * (zoom.width * len(list(run))), style))
@@ -115,13 +114,20 @@ def _character(upper: int, lower: int, inks: Inks) -> tuple[str, Style]:
 
 
 def _rank(paint: int) -> int:
-    return Kind.WRONG if paint >= FIRST_ERROR else Kind.NUMBER if paint >= RIGHT else paint
+    """The kind of cell that a paint stands for."""
+    if paint >= FIRST_ERROR:
+        return Kind.WRONG
+    return Kind.NUMBER if paint >= RIGHT else paint
+
+
+def _look(paint: int) -> Look:
+    return RIGHT_LOOK if paint == RIGHT else LOOKS[Kind(_rank(paint))]
 
 
 def _mark(paint: int) -> str:
     if FIRST_SHADE <= paint < FIRST_ERROR:
         return _RAMP[(paint - FIRST_SHADE) * len(_RAMP) // SHADES]
-    return " " if paint == Kind.NONE else RIGHT_LOOK.mark if paint == RIGHT else LOOKS[Kind(_rank(paint))].mark
+    return " " if paint == Kind.NONE else _look(paint).mark
 
 
 @cache
@@ -153,7 +159,6 @@ def _words(port: Viewport, name: str) -> list[list[str]]:
 
 
 def _table(port: Viewport, words: list[list[str]], paints: Array, inks: Inks) -> list[Line]:
-    cursor = tuple(at - span.start for at, span in zip(port.cursor_patch, port.visible, strict=True))
     lines: list[Line] = []
     for row, (row_words, row_paints) in enumerate(zip(words, paints.tolist(), strict=True)):
         lines.append([])
@@ -162,14 +167,14 @@ def _table(port: Viewport, words: list[list[str]], paints: Array, inks: Inks) ->
             if not inks.colour and port.cells.error.kinds[row, column] == Kind.WRONG:
                 style = _BOLD
             text = f"{word:>{port.zoom.width - 1}} "
-            if (row, column) == cursor:
+            if (row, column) == port.cursor_in_sight:
                 text, style = f"{text[:-1]}◂", style + _POINTED
             lines[-1].append(Segment(text, style))
     return lines
 
 
 def _cursor_line(port: Viewport) -> int:
-    return ((port.cursor_patch[0] - port.visible[0].start) * port.zoom.height + (port.zoom.height - 1) // 2) // 2
+    return (port.cursor_in_sight[0] * port.zoom.height + (port.zoom.height - 1) // 2) // 2
 
 
 def _row_labels(port: Viewport) -> list[Segment]:
@@ -196,7 +201,8 @@ def _column_labels(port: Viewport) -> Line:
         return str(column * bits // (8 * BANK_BYTES) if by_bank else column)
 
     width = port.map_width + GAP
-    every = 1 << (-(-(len(label(port.plane[1] - 1)) + (1 if zoom.text else 3)) // zoom.width) - 1).bit_length()
+    widest_label = len(label(port.plane[1] - 1)) + (1 if zoom.text else 3)
+    every = 1 << level_to_fit(widest_label, zoom.width)
     ruler = [" "] * width
     for number, column in enumerate(columns):
         text = label(column << zoom.levels[1]).rjust(zoom.width - 1 if zoom.text else 0)
@@ -205,7 +211,7 @@ def _column_labels(port: Viewport) -> Line:
             ruler[number * zoom.width : number * zoom.width + len(text)] = text
     if zoom.text:
         return [Segment("".join(ruler), _DIM)]
-    at = (port.cursor_patch[1] - columns.start) * zoom.width + (zoom.width - 1) // 2
+    at = port.cursor_in_sight[1] * zoom.width + (zoom.width - 1) // 2
     pointer = f"▾{label(port.cursor[port.axes[1]])}"[: width - at - 1]
     # A label that the pointer half covers would read as another number.
     before, after = "".join(ruler[: at + 1]).rstrip("0123456789")[:at], "".join(ruler[at + len(pointer) :])

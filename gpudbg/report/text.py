@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, RenderResult
@@ -13,6 +11,7 @@ from rich.text import Text
 
 from gpudbg.geometry import Dim3, show
 from gpudbg.verdict import FirstBad, LastGood, Outcome, StageResult, Status, Verdict
+from gpudbg.wording import on_one_line, relative_place
 
 _OUTCOME_STYLES: dict[Outcome, str] = {
     "clean": "bold green",
@@ -34,7 +33,6 @@ _MARKS: dict[Status, tuple[str, str, str]] = {
 }
 _LABEL_WIDTH = 12
 _MOST_PATTERNS = 3
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def render(verdict: Verdict) -> _Report:
@@ -56,7 +54,7 @@ class _Report:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         def safe(text: str) -> str:
             """A program's or a capture's text must not steer the terminal, or stop a narrow locale from printing."""
-            visible = _CONTROLS.sub(lambda match: " " if match[0].isspace() else "?", text)
+            visible = on_one_line(text)
             visible = visible.replace("×", "*") if options.ascii_only else visible
             return visible.encode(options.encoding, "replace").decode(options.encoding)
 
@@ -94,7 +92,9 @@ def _pipeline(stages: list[Text], link: str, width: int) -> Iterator[Text]:
 
 
 def _visit(block: Dim3 | None, iteration: int | None) -> list[str]:
-    return [] if block is None else [f"block {show(block)}"] + ([] if iteration is None else [f"iteration {iteration}"])
+    if block is None:
+        return []
+    return [f"block {show(block)}"] if iteration is None else [f"block {show(block)}", f"iteration {iteration}"]
 
 
 def _headline(verdict: Verdict) -> str:
@@ -107,19 +107,11 @@ def _headline(verdict: Verdict) -> str:
     return ", ".join(parts)
 
 
-def _place(file: str | None, line: int | None) -> str:
-    if file is None:
-        return ""
-    here = Path.cwd()
-    shown = str(Path(file).relative_to(here)) if Path(file).is_relative_to(here) else file
-    return shown if line is None else f"{shown}:{line}"
-
-
 def _rows(verdict: Verdict) -> Iterator[tuple[str, str]]:
     if fault := verdict.fault:
         yield fault.kind.replace("-", " "), fault.message
         if fault.file:
-            yield "at", _place(fault.file, fault.line)
+            yield "at", relative_place(fault.file, fault.line)
     if verdict.stages:
         yield from _boundary(verdict.last_good, verdict.first_bad)
     elif verdict.first_bad:
@@ -153,9 +145,9 @@ def _boundary(good: LastGood | None, bad: FirstBad | None) -> Iterator[tuple[str
     if good:
         elsewhere = bad is None or (bad.block, bad.iteration) != (good.block, good.iteration)
         when = _visit(good.block, good.iteration)[1 if bad and bad.block else 0 :] if elsewhere else []
-        rows["last good"] = [good.stage, ", ".join(good.buffers), _place(good.file, good.line), ", ".join(when)]
+        rows["last good"] = [good.stage, ", ".join(good.buffers), relative_place(good.file, good.line), ", ".join(when)]
     if bad:
-        rows["first bad"] = [bad.stage, bad.buffer, _place(bad.file, bad.line), _amount(bad)]
+        rows["first bad"] = [bad.stage, bad.buffer, relative_place(bad.file, bad.line), _amount(bad)]
     widths = [max(map(cell_len, column)) for column in zip(*rows.values(), strict=True)]
     for label, cells in rows.items():
         padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True))
@@ -172,12 +164,12 @@ def _look_at(verdict: Verdict, bad: FirstBad) -> str | None:
     if good is None or good.file is None or good.line is None:
         entry = next((stage for stage in verdict.stages if stage.name == "launch"), None)
         if entry and entry.file == bad.file and entry.line and entry.line < bad.line:
-            return f"{_place(bad.file, entry.line)}-{bad.line}: no stage before this one is known to be right"
-        return f"what ran before {_place(bad.file, bad.line)}: no earlier stage is known to be right"
+            return f"{relative_place(bad.file, entry.line)}-{bad.line}: no stage before this one is known to be right"
+        return f"what ran before {relative_place(bad.file, bad.line)}: no earlier stage is known to be right"
     if good.file == bad.file and good.line < bad.line and bad.iteration in (None, good.iteration or 0):
-        return f"{_place(bad.file, good.line)}-{bad.line}, the lines that ran between the two"
+        return f"{relative_place(bad.file, good.line)}-{bad.line}, the lines that ran between the two"
     turn = " in the next iteration" if good.iteration is not None and bad.iteration == good.iteration + 1 else ""
-    return f"what ran from {_place(good.file, good.line)} to {_place(bad.file, bad.line)}{turn}"
+    return f"what ran from {relative_place(good.file, good.line)} to {relative_place(bad.file, bad.line)}{turn}"
 
 
 def _later(verdict: Verdict, bad: FirstBad) -> str:

@@ -14,6 +14,7 @@ from gpudbg import include
 from gpudbg.backends.base import Backend, Build, Command, Entry, Settings, Site, Target
 from gpudbg.errors import GpudbgError
 from gpudbg.progress import Progress
+from gpudbg.wording import shortened
 
 SOURCE = Path(__file__).absolute().with_name("known.cu")
 PATIENCE = 30.0
@@ -112,5 +113,4 @@ class Bench:
 
 
 def _short(value: object) -> str:
-    text = repr(value)
-    return text if len(text) <= 300 else text[:297] + "..."
+    return shortened(repr(value), 300)

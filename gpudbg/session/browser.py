@@ -12,7 +12,7 @@ import numpy as np
 from gpudbg import geometry
 from gpudbg.errors import InputError
 from gpudbg.view import facts
-from gpudbg.view.atlas import ENDS, Atlas, Spot
+from gpudbg.view.atlas import ENDS, Atlas, Spot, pipeline_rank
 from gpudbg.view.orders import Index, OrderName, order_names
 from gpudbg.view.sheet import Sheet, open_sheet
 
@@ -59,8 +59,11 @@ class Browser:
         self._followed.clear()
         self._sheet.cache_clear()
         self.focus = self._aimed(atlas, atlas.nearest(spot) if spot else atlas.opening() or Spot(""))
-        old, new = before.sheet if before and before.spot == self.focus.spot else None, self.focus.sheet
-        if spot and before and old and new and new.wrong_count in (0, old.wrong_count):
+        if spot is None or before is None or before.spot != self.focus.spot:
+            return
+        old, new = before.sheet, self.focus.sheet
+        # With other cells wrong than before, the first of those is the one to see.
+        if old and new and new.wrong_count in (0, old.wrong_count):
             self._keep_cursor(before)
 
     def warm_up(self) -> None:
@@ -96,11 +99,11 @@ class Browser:
         """To that order or the next, with the cursor on the same cell."""
         sheet, focus = self.sheet(), self.here()
         names = order_names(sheet.reading)
-        if len(names) == 1 if name is None else name not in names:
-            raise InputError(
-                f"`{focus.spot.name}` has {f'no {name} order' if name else 'only its stored order'}",
-                hint="Banks are for shared memory. A logical tile needs a `layout`, `tv_layout` or `swizzle`.",
-            )
+        hint = "Banks are for shared memory. A logical tile needs a `layout`, `tv_layout` or `swizzle`."
+        if name is None and len(names) == 1:
+            raise InputError(f"`{focus.spot.name}` has only its stored order", hint=hint)
+        if name is not None and name not in names:
+            raise InputError(f"`{focus.spot.name}` has no {name} order", hint=hint)
         self._order = name or _beside(names, sheet.order.name, 1)
         self.go(focus.spot, facts.stored_index(sheet, focus.cursor))
 
@@ -216,8 +219,8 @@ def _wrong_spots(atlas: Atlas, also: Spot) -> list[Spot]:
             shelf = atlas.shelf(visit)
             if shelf is None or (shelf.status != "wrong" and stage != also.stage):
                 continue
-            end = (stage == "exit") - (stage == "launch")
-            when = (end, geometry.launch_order(visit.block or (0, 0, 0)), shelf.visit.order if shelf.visit else 0)
+            block = geometry.launch_order(visit.block or (0, 0, 0))
+            when = (pipeline_rank(stage), block, shelf.visit.order if shelf.visit else 0)
             spots = (replace(visit, buffer=name) for name in shelf.readings)
             found += [(when, spot) for spot in spots if spot == also or _is_wrong(atlas, spot)]
     return [spot for _, spot in sorted(found, key=lambda pair: pair[0])]

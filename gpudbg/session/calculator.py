@@ -70,34 +70,39 @@ def _shown(value: Any) -> str:
 
 def _providers(focus: Focus | None) -> dict[str, Callable[[], Any]]:
     """Functions, because widening a large tensor is slow. Later names hide earlier ones."""
-    constants: dict[str, Any] = {}
-    made: dict[str, Callable[[], Any]] = {}
-    if focus:
-        atlas, spot = focus.atlas, focus.spot
-        constants = {**atlas.capture.params, **(atlas.launch.scalars if atlas.launch else {}), "capture": atlas.capture}
-        if spot.block is not None:
-            constants |= dict(zip(("bx", "by", "bz", "it"), (*spot.block, spot.iteration), strict=True))
-        for stage in atlas.stages:
-            if shelf := atlas.shelf(atlas.nearest(Spot(stage, "", spot.block, spot.iteration))):
-                made[stage] = partial(_namespace, shelf.readings)
-        for place in (Spot("launch"), spot):
-            if shelf := atlas.shelf(place):
-                made |= {name: partial(_actual, reading) for name, reading in shelf.readings.items()}
-        if sheet := focus.sheet:
-            reading, finding = sheet.reading, sheet.finding
-            made["actual"] = partial(_actual, reading)
-            made["wrong"] = lambda: (
-                np.zeros(reading.values.shape, bool) if finding.wrong is None else finding.wrong.copy()
-            )
-            if finding.expected is not None:
-                made["expected"] = partial(_numbers, finding.expected, finding.judged)
-    fixed = {
-        name: partial(lambda value: value, value) for name, value in (constants | {"np": np, "tile": tile}).items()
-    }
-    if "tile" in made:
+    arrays = _arrays(focus) if focus else {}
+    constants = {**(_constants(focus) if focus else {}), "np": np, "tile": tile}
+    if "tile" in arrays:
         # A stage is often called `tile`. One name then serves as both.
-        fixed["tile"] = partial(_Tile, made["tile"])
-    return {**made, **fixed}
+        constants["tile"] = _Tile(arrays["tile"])
+    return arrays | {name: partial(constants.get, name) for name in constants}
+
+
+def _constants(focus: Focus) -> dict[str, Any]:
+    atlas, spot = focus.atlas, focus.spot
+    scalars = atlas.launch.scalars if atlas.launch else {}
+    constants: dict[str, Any] = {**atlas.capture.params, **scalars, "capture": atlas.capture}
+    if spot.block is not None:
+        constants |= dict(zip(("bx", "by", "bz", "it"), (*spot.block, spot.iteration), strict=True))
+    return constants
+
+
+def _arrays(focus: Focus) -> dict[str, Callable[[], Any]]:
+    atlas, spot = focus.atlas, focus.spot
+    made: dict[str, Callable[[], Any]] = {}
+    for stage in atlas.stages:
+        if shelf := atlas.shelf(atlas.nearest(Spot(stage, "", spot.block, spot.iteration))):
+            made[stage] = partial(_namespace, shelf.readings)
+    for place in (Spot("launch"), spot):
+        if shelf := atlas.shelf(place):
+            made |= {name: partial(_actual, reading) for name, reading in shelf.readings.items()}
+    if sheet := focus.sheet:
+        reading, finding = sheet.reading, sheet.finding
+        made["actual"] = partial(_actual, reading)
+        made["wrong"] = partial(np.zeros, reading.values.shape, bool) if finding.wrong is None else finding.wrong.copy
+        if finding.expected is not None:
+            made["expected"] = partial(_numbers, finding.expected, finding.judged)
+    return made
 
 
 class _Tile:

@@ -15,11 +15,12 @@ from gpudbg.errors import GpudbgError, InputError, ToolError
 from gpudbg.geometry import Dim3
 from gpudbg.investigate.runner import Stopped
 from gpudbg.investigate.search import Investigation
+from gpudbg.judge.sequence import status_of
 from gpudbg.progress import Progress
 from gpudbg.session.registry import Cue, Reply
 from gpudbg.session.rejudge import rejudged
 from gpudbg.session.stepper import Stepper
-from gpudbg.view.atlas import ENDS, Atlas, Spot, status_of
+from gpudbg.view.atlas import ENDS, Atlas, Spot
 
 if TYPE_CHECKING:
     from gpudbg.session.session import Session
@@ -77,7 +78,8 @@ class Driver:
         finally:
             self._investigation = None
             # A search that broke off before any stage must not take the place of one that did not.
-            if is_shown := is_whole or not session.captured_anything or any(run.visits for run in capture.runs):
+            is_shown = is_whole or not session.captured_anything or any(run.visits for run in capture.runs)
+            if is_shown:
                 session.show(capture, _landing(capture, awaited))
         yield verdict if is_shown else "Interrupted. What is shown is from the run before."
 
@@ -187,7 +189,11 @@ class Driver:
             stepper.live.cut_short(_KILLED)
             self._publish(stepper, stepper.spot)
             raise
-        spot = replace(stepper.spot, buffer=buffer) if reached else stepper.spot if stepper.live.running else None
+        spot: Spot | None = None
+        if reached:
+            spot = replace(stepper.spot, buffer=buffer)
+        elif stepper.live.running:
+            spot = stepper.spot
         yield from self._report(stepper, spot, Cue.STATUS)
 
     def _report(self, stepper: Stepper, spot: Spot | None, cue: Cue) -> Iterator[Reply]:
@@ -200,7 +206,8 @@ class Driver:
         raw, halt = investigation.capture, stepper.halt
         if halt is None:
             self.close()
-        _add_source(investigation, halt.place.file if halt and halt.place else run.fault.file if run.fault else None)
+        if whereabouts := (halt.place if halt else None) or run.fault:
+            _add_source(investigation, whereabouts.file)
         session.halt = halt
         run.cut_short = _STOPPED if halt else run.cut_short
         try:

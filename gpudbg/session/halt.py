@@ -8,7 +8,7 @@ from gpudbg.capture.model import Place
 from gpudbg.session.browser import Focus
 from gpudbg.view.atlas import Spot
 from gpudbg.view.listing import place_of
-from gpudbg.view.summary import short_place
+from gpudbg.wording import short_place
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Halt:
     """The last visit that it stopped at."""
     place: Place | None
     brief: str
-    """ "at lds", "interrupted"."""
+    """Such as `at lds` or `interrupted`."""
     threads: str = ""
     """Those that `step` and `peek` act on, in words."""
 

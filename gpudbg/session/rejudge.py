@@ -108,9 +108,9 @@ def _compare_again(reading: Reading, checked: Checked, spot: Spot) -> None:
         return
     terms = _inert(checked, None).terms
     tolerance = Tolerance(checked.exact, checked.atol, checked.rtol, checked.precision, int(terms) if terms else None)
-    judged = (
-        reading.valid if old.judged is None else old.judged if reading.valid is None else old.judged & reading.valid
-    )
+    judged = reading.valid
+    if old.judged is not None:
+        judged = old.judged if judged is None else old.judged & judged
     result = compare(reading.values, old.expected, tolerance, judged=judged)
     new: Finding = replace(old, wrong=result.wrong, tolerance=result.bound, patterns=(), origin=None)
     new.zeros_would_pass = result.zeros_would_pass
@@ -144,8 +144,8 @@ def _part(run: Run, spot: Spot) -> Run:
         if visit.stage == spot.stage and spot.buffer in visit.buffers
     ]
     stages = () if spot.stage in ENDS else tuple(name for name in run.stages if name == spot.stage)
-    ends = dict(run.at_launch), dict(run.at_exit)
-    return replace(run, at_launch=ends[0], at_exit=ends[1], visits=visits, stages=stages, counts=[], doubts=[])
+    at_launch, at_exit = dict(run.at_launch), dict(run.at_exit)
+    return replace(run, at_launch=at_launch, at_exit=at_exit, visits=visits, stages=stages, counts=[], doubts=[])
 
 
 def _keep_only(run: Run, recipe: Recipe) -> None:
@@ -160,14 +160,14 @@ def _keep_only(run: Run, recipe: Recipe) -> None:
 def _with_own_findings(capture: Capture) -> Capture:
     """Shares the whole arrays. A judgement that fails half way then leaves the original as it was."""
 
-    def copied(readings: dict[str, Reading]) -> dict[str, Reading]:
+    def own(reading: Reading) -> Reading:
+        if reading.valid is None:
+            return replace(reading)
         # A live run goes on filling those that are not whole.
-        return {
-            name: replace(each)
-            if each.valid is None
-            else replace(each, values=each.values.copy(), valid=each.valid.copy())
-            for name, each in readings.items()
-        }
+        return replace(reading, values=reading.values.copy(), valid=reading.valid.copy())
+
+    def copied(readings: dict[str, Reading]) -> dict[str, Reading]:
+        return {name: own(reading) for name, reading in readings.items()}
 
     runs = [
         replace(

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gpudbg import geometry
 from gpudbg.errors import InputError, suggest
 from gpudbg.geometry import Dim3
 from gpudbg.session.registry import Choices
@@ -34,11 +35,9 @@ def whole_numbers(words: str, what: str) -> tuple[int, ...]:
 
 
 def block(words: str) -> Dim3:
-    numbers = whole_numbers(words, "a block")
-    if len(numbers) > 3:
+    if (index := geometry.parse(words)) is None:
         raise InputError(f"`{words}` is not a block", hint="Give X,Y,Z, such as 1,0,0.")
-    x, y, z = (*numbers, 0, 0)[:3]
-    return (x, y, z)
+    return index
 
 
 def path(word: str) -> Path:
@@ -54,8 +53,10 @@ def keys(words: Iterable[str], known: Iterable[str]) -> dict[str, Value | None]:
             raise InputError(f"`{word}` is not KEY=VALUE with a known key", hint=suggest(key, known, "keys"))
         if key == "exact":
             found[key] = value.lower() not in ("false", "0", "no")
+        elif not value:
+            found[key] = None
         else:
-            found[key] = (_amount(word, value) if key in ("atol", "rtol", "arg") else value) if value else None
+            found[key] = _amount(word, value) if key in ("atol", "rtol", "arg") else value
     return found
 
 

@@ -21,14 +21,13 @@ from gpudbg.session.session import Session
 from gpudbg.verdict import Verdict
 from gpudbg.view import facts
 from gpudbg.view.listing import listing
-from gpudbg.view.numbers import printable
 from gpudbg.view.palette import STATUS_MARKS
 from gpudbg.view.sheet import open_sheet
 from gpudbg.view.viewport import Viewport
+from gpudbg.wording import printable
 
 _MAP_LINES = 18
 _WIDEST_MAPS = 120
-_LINES_OF_CONTEXT = 4
 
 
 class Printer:
@@ -47,13 +46,14 @@ class Printer:
         elif reply is Cue.EDIT:
             if place := place_in_sight(self._session.browser.here(), self._session.halt):
                 self.reply(open_editor(place.file, place.line))
-        elif draw := {
-            Cue.MAPS: self._maps,
-            Cue.CELL: self._cell,
-            Cue.SOURCE: self._source,
-            Cue.STATUS: self._status,
-        }.get(reply):
-            draw(self._session.browser.here())
+        elif reply is Cue.MAPS:
+            self._maps(self._session.browser.here())
+        elif reply is Cue.CELL:
+            self._cell(self._session.browser.here())
+        elif reply is Cue.SOURCE:
+            self._source(self._session.browser.here())
+        elif reply is Cue.STATUS:
+            self._status(self._session.browser.here())
 
     def failure(self, error: GpudbgError) -> None:
         self._err.print(Text.assemble(("error: ", "bold red"), printable(str(error))))
@@ -88,9 +88,7 @@ class Printer:
             return
         source = listing(focus.atlas, place.file)
         wanted = source.suspects if place.line in source.suspects and not halt else {place.line}
-        for number in range(
-            max(min(wanted) - _LINES_OF_CONTEXT, 1), min(max(wanted) + _LINES_OF_CONTEXT, len(source.lines)) + 1
-        ):
+        for number in source.around(wanted):
             is_halted = halt and halt.place == Place(source.file, number)
             mark = ("▶", "bold yellow") if is_halted else ("▌", "red") if number in source.suspects else " "
             stages = source.stages.get(number, ())

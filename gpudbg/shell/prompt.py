@@ -15,7 +15,7 @@ from gpudbg.files import cache_folder
 from gpudbg.session import commands
 from gpudbg.session.completion import complete
 from gpudbg.session.session import Session
-from gpudbg.view.numbers import printable
+from gpudbg.wording import printable
 
 
 class _Completer(Completer):

@@ -39,7 +39,7 @@ from gpudbg.tui.widgets.prompt import Prompt
 from gpudbg.tui.widgets.source import Source
 from gpudbg.tui.widgets.title import Title
 from gpudbg.verdict import Verdict
-from gpudbg.view.numbers import printable
+from gpudbg.wording import printable
 
 
 class _Call(Message):
@@ -96,15 +96,13 @@ class GpudbgApp(App[Cue]):
             self.register_theme(theme)
         self.theme = themes.first_theme(colour=not self.no_color)
         self.maps, self.source, self.output, self.prompt = Maps(), Source(), Output(), Prompt(session)
-        self._title_bar, self._pipeline, self._findings, self._blocks, self._cell = (
-            Title(), Pipeline(), Findings(), Blocks(), Cell()
-        )  # fmt: skip
+        self._title_bar, self._pipeline = Title(), Pipeline()
 
     def compose(self) -> ComposeResult:
         yield self._title_bar
         yield self._pipeline
-        yield Horizontal(self._findings, self._blocks, id="overview")
-        yield Body(self.maps, self.source, self._cell)
+        yield Horizontal(Findings(), Blocks(), id="overview")
+        yield Body(self.maps, self.source, Cell())
         yield Hints()
         yield self.output
         yield self.prompt

@@ -12,7 +12,7 @@ from textual.widget import Widget
 from gpudbg.session.browser import Focus
 from gpudbg.session.halt import Halt
 from gpudbg.verdict import Status
-from gpudbg.view.numbers import printable
+from gpudbg.wording import printable
 
 MUTED = "$foreground 60%"
 STATUS_STYLES: dict[Status, str] = {

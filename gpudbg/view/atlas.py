@@ -9,6 +9,7 @@ from functools import cached_property
 from gpudbg import geometry
 from gpudbg.capture.model import Capture, Launch, Reading, Run, Visit
 from gpudbg.geometry import Dim3
+from gpudbg.judge.sequence import status_of
 from gpudbg.verdict import Status, worst
 
 ENDS = ("launch", "exit")
@@ -43,8 +44,9 @@ class Shelf:
     status: Status
 
 
-def status_of(reading: Reading) -> Status:
-    return reading.finding.status if reading.finding else "seen"
+def pipeline_rank(stage: str) -> int:
+    """A sort key that puts `launch` before the kernel's own stages, and `exit` after them."""
+    return {"launch": -1, "exit": 1}.get(stage, 0)
 
 
 class Atlas:
@@ -148,11 +150,13 @@ class Atlas:
             self._offer(spot, _shelf(run, visit, visit.buffers))
 
     def _offer(self, spot: Spot, shelf: Shelf) -> None:
-        """Where several runs read the same thing, a run in which it is wrong is the one to see."""
+        """Where several runs read the same thing, the first in which it is wrong is the one to see.
+
+        If there is none, it is the last run's visit and the first run's tensors.
+        """
         shelves = self._shelves.setdefault(spot.stage, {})
         held = shelves.get((spot.block, spot.iteration))
-        is_later_visit = held is not None and shelf.visit is not None and held.status != "wrong"
-        if held is None or is_later_visit or (shelf.status == "wrong" and held.status != "wrong"):
+        if held is None or (held.status != "wrong" and (shelf.visit is not None or shelf.status == "wrong")):
             shelves[spot.block, spot.iteration] = shelf
 
     def _pipeline(self) -> dict[str, Status]:
@@ -160,7 +164,7 @@ class Atlas:
         for name in (*self.capture.places, *self._shelves):
             if name not in stages:
                 stages[name] = worst(shelf.status for shelf in self._shelves.get(name, {}).values())
-        return dict(sorted(stages.items(), key=lambda stage: (stage[0] != "launch") + (stage[0] == "exit")))
+        return {name: stages[name] for name in sorted(stages, key=pipeline_rank)}
 
 
 def _shelf(run: Run, visit: Visit | None, readings: Mapping[str, Reading]) -> Shelf:

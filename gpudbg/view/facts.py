@@ -34,7 +34,7 @@ def cell_facts(sheet: Sheet, cursor: Index) -> list[Fact]:
     index = stored_index(sheet, cursor)
     if index is None:
         return [("got", "no stored cell lies here")]
-    cells = sheet.cells(sheet.order.stored(cursor)[None])
+    cells = sheet.cell(cursor)
     facts = [("got", _got(sheet, cells, index)), ("expected", _expected(sheet, cells))]
     if cells.actual.kinds[0] != Kind.MISSING:
         value = cells.actual.values[0]

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from gpudbg.capture.model import Place
 from gpudbg.view.atlas import ENDS, Atlas
-from gpudbg.view.numbers import printable
+from gpudbg.wording import printable
+
+_LINES_OF_CONTEXT = 4
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,11 @@ class Listing:
     """The first bad buffer."""
     mentions: tuple[int, ...]
     """The suspect lines that name it."""
+
+    def around(self, numbers: Collection[int]) -> range:
+        """From the first of these lines to the last, with some context."""
+        last = min(max(numbers) + _LINES_OF_CONTEXT, len(self.lines))
+        return range(max(min(numbers) - _LINES_OF_CONTEXT, 1), last + 1)
 
 
 def listing(atlas: Atlas, file: str) -> Listing:

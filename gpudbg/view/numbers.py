@@ -1,4 +1,4 @@
-"""Values, bits and foreign text, as text that is safe and true to show."""
+"""Values and their bits, as text that is true to show."""
 
 from __future__ import annotations
 
@@ -11,13 +11,7 @@ import numpy as np
 from gpudbg import dtypes
 from gpudbg.dtypes import DType
 
-_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _WIDEST_IN_BINARY = 8
-
-
-def printable(text: str) -> str:
-    """With terminal escapes and the like spelt out. Line ends stay."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n").expandtabs(4))
 
 
 def number(value: Any) -> str:

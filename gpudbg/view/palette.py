@@ -75,7 +75,9 @@ def word(name: str, kind: int) -> str | None:
     """What a table of the map with this name shows in place of a number, if anything."""
     if kind in (Kind.UNJUDGED, Kind.MISSING, Kind.UNWRITTEN):
         return LOOKS[Kind(kind)].mark
-    return " " if kind == Kind.NONE else RIGHT_LOOK.mark if (name, kind) == ("error", Kind.NUMBER) else None
+    if kind == Kind.NONE:
+        return " "
+    return RIGHT_LOOK.mark if (name, kind) == ("error", Kind.NUMBER) else None
 
 
 def _value_paints(layer: Layer, colour_range: tuple[float, float]) -> Array:

@@ -72,14 +72,22 @@ class Sheet:
     @cached_property
     def colour_range(self) -> tuple[float, float]:
         """That of the expected values where it can be, so that one wild value does not flatten the rest."""
-        size = self.reading.values.size
-        cells = self.cells(np.arange(0, size, size // _CELLS_FOR_COLOUR_RANGE | 1))
+        cells = self.sample(_CELLS_FOR_COLOUR_RANGE)
         numbers = np.empty(0)
         for layer in (cells.expected, cells.actual):
             numbers = np.append(numbers, magnitudes(layer.values)[layer.kinds == Kind.NUMBER])
             if numbers.size and numbers.min() < numbers.max():
                 break
         return (float(numbers.min()), float(numbers.max())) if numbers.size else (0.0, 0.0)
+
+    def sample(self, count: int) -> Cells:
+        """About so many cells. The step between them is odd, so that they do not all lie in one column."""
+        size = self.reading.values.size
+        return self.cells(np.arange(0, size, size // count | 1))
+
+    def cell(self, index: Index) -> Cells:
+        """The one cell at a place of this order."""
+        return self.cells(self.order.stored(index)[None])
 
     def cells(self, stored: Array) -> Cells:
         """What is known of the cells with these row-major numbers; -1 stands for no cell."""

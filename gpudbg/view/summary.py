@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-from pathlib import PurePath
-
 from gpudbg.verdict import Verdict
 from gpudbg.view.atlas import Spot
 from gpudbg.view.facts import Fact
-
-
-def short_place(file: str | None, line: int | None) -> str:
-    return f"{PurePath(file).name}:{line}" if file and line else ""
+from gpudbg.wording import short_place
 
 
 def summary(verdict: Verdict) -> list[Fact]:

@@ -66,7 +66,10 @@ class Viewport:
 
     @cached_property
     def zoom(self) -> Zoom:
-        return self.zooms[self.depth if self.depth < 0 else min(self.depth, max(len(self.zooms) - 3, 0))]
+        if self.depth < 0:
+            return self.zooms[self.depth]
+        # A depth from a larger sheet stops at the last picture, before the numbers and the bits.
+        return self.zooms[min(self.depth, max(len(self.zooms) - 3, 0))]
 
     @cached_property
     def cursor_patch(self) -> tuple[int, int]:
@@ -86,6 +89,11 @@ class Viewport:
             start = min(max(start, 0), total - room)
             spans.append(range(start, start + room))
         return spans[0], spans[1]
+
+    @cached_property
+    def cursor_in_sight(self) -> tuple[int, int]:
+        """The cursor's patch, counted from the top left one that is visible."""
+        return self.cursor_patch[0] - self.visible[0].start, self.cursor_patch[1] - self.visible[1].start
 
     @cached_property
     def cells(self) -> Cells:
@@ -113,7 +121,7 @@ class Viewport:
         if x < self.gutter or across >= len(columns) or not halves:
             return None
         cells = [self._cell_of(row, columns[across]) for row in halves]
-        return max(cells, key=lambda cell: int(self.sheet.cells(self.sheet.order.stored(cell)[None]).error.kinds[0]))
+        return max(cells, key=lambda cell: int(self.sheet.cell(cell).error.kinds[0]))
 
     def _cell_of(self, row: int, column: int) -> Index:
         rows, columns = (

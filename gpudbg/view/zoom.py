@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Literal
 
-import numpy as np
-
 from gpudbg.view import numbers
 from gpudbg.view.sheet import Kind, Sheet
 
@@ -48,7 +46,8 @@ def zooms(sheet: Sheet, plane: tuple[int, int], width: int, lines: int, thinnest
     as_bits = Zoom(width=len(numbers.cell_bits(sheet.reading.values.flat[0])) + 1, height=2, text="bits")
     if rows <= lines and columns * as_numbers.width <= width:
         return [as_numbers, as_bits]
-    levels = (level_to_fit(rows, room := 2 * lines // thinnest), level_to_fit(columns, width))
+    room = 2 * lines // thinnest
+    levels = (level_to_fit(rows, room), level_to_fit(columns, width))
     zoom = Zoom(
         levels,
         width=min(max(width // patches(columns, levels[1]), 1), _WIDEST_PIXEL),
@@ -64,8 +63,7 @@ def zooms(sheet: Sheet, plane: tuple[int, int], width: int, lines: int, thinnest
 
 
 def _number_width(sheet: Sheet) -> int:
-    size = sheet.reading.values.size
-    actual = sheet.cells(np.arange(0, size, size // 32 | 1)).actual
+    actual = sheet.sample(32).actual
     widest = max((len(numbers.number(value)) for value in actual.values[actual.kinds == Kind.NUMBER]), default=0)
     narrowest, broadest = _NUMBER_WIDTHS
     return min(max(widest, narrowest), broadest * (2 if actual.values.dtype.kind == "c" else 1))

@@ -73,9 +73,8 @@ def _arguments(recipe: Recipe, kernel: Kernel | None) -> tuple[str, ...]:
     by_read = {tensor.read: tensor.name for tensor in recipe.tensors}
     by_position = {tensor.arg: tensor.name for tensor in recipe.tensors}
     arguments = tuple(by_position.get(at) or by_read.get(name, name) for at, name in enumerate(names))
-    if unknown := [
-        name for name in arguments if name not in {*recipe.params, *by_position.values(), *by_read.values()}
-    ]:
+    known = {*recipe.params, *(tensor.name for tensor in recipe.tensors)}
+    if unknown := [name for name in arguments if name not in known]:
         hint = "Add a tensor or a param of that name, or give every argument in `args`."
         raise InputError(f"the harness has no value for the argument `{unknown[0]}`", place=place, hint=hint)
     return arguments

@@ -18,13 +18,13 @@ from gpudbg.collect.names import launch_names
 from gpudbg.collect.run import is_input
 from gpudbg.dtypes import Array
 from gpudbg.errors import InputError
-from gpudbg.geometry import Dim3
+from gpudbg.geometry import Dim3, padded
 from gpudbg.judge import fitting
 from gpudbg.judge.model import Memo, Model, Scope, Unread
 from gpudbg.recipe.expressions import evaluate, evaluate_sizes
 from gpudbg.recipe.schema import Recipe, Tensor
 
-_NULLS = {"nullptr": 0, "NULL": 0, "true": 1, "false": 0}
+_C_LITERALS = {"nullptr": 0, "NULL": 0, "true": 1, "false": 0}
 _SMALL_INTEGERS = 16
 """Sums of such products are far from overflow."""
 
@@ -41,7 +41,7 @@ class Call:
     def of(cls, recipe: Recipe, arguments: tuple[str, ...], parameters: Sequence[str | None]) -> Call:
         harness = recipe.harness
         assert harness is not None
-        names = {"np": np, "cdiv": lambda size, tile: -(-size // tile), **_NULLS, **recipe.params}
+        names = {"np": np, "cdiv": lambda size, tile: -(-size // tile), **_C_LITERALS, **recipe.params}
         tensors = {tensor.name: tensor for tensor in recipe.tensors}
         for tensor in (tensors[name] for name in arguments if name in tensors):
             if tensor.dtype is None:
@@ -96,8 +96,7 @@ def _dimensions(key: str, text: str, names: Mapping[str, Any], place: str) -> Di
     if not 0 < len(sizes) <= 3 or 0 in sizes or max(sizes) >= 2**31:
         hint = "It needs x, y and z, or fewer, each 1 or more. `cdiv(N, 64)` divides and rounds up."
         raise InputError(f'`{key} = "{text}"` gives {sizes}', place=place, hint=hint)
-    x, y, z = (*sizes, 1, 1)[:3]
-    return (x, y, z)
+    return padded(sizes, 1)
 
 
 def _filled(recipe: Recipe, tensor: Tensor, blank: Array) -> Array:

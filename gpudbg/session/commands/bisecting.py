@@ -49,7 +49,7 @@ def _options(line: str) -> dict[str, str]:
         name, _, value = word.partition("=")
         if name not in (*_SWITCHES, *_WITH_VALUE):
             raise misused("bisect", f"`bisect` has no option `{name}`")
-        given[name] = value or next(rest, "") if name in _WITH_VALUE else ""
-        if name in _WITH_VALUE and not given[name]:
+        if name in _WITH_VALUE and not (value := value or next(rest, "")):
             raise misused("bisect", f"`{name}` needs a value")
+        given[name] = value
     return given

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, get_args
 
 from gpudbg import geometry
 from gpudbg.errors import InputError
+from gpudbg.judge.sequence import status_of
 from gpudbg.session import commands, words
 from gpudbg.session.browser import Browser
 from gpudbg.session.registry import Cue, Reply, command, misused
-from gpudbg.view.atlas import status_of
 from gpudbg.view.orders import OrderName
 from gpudbg.view.palette import STATUS_MARKS
-from gpudbg.view.summary import short_place
+from gpudbg.wording import short_place
 
 if TYPE_CHECKING:
     from gpudbg.session.session import Session

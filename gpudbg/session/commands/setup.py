@@ -18,6 +18,7 @@ from gpudbg.session import changes, placing, words
 from gpudbg.session.registry import Reply, command, misused
 from gpudbg.session.workbook import Workbook
 from gpudbg.view.atlas import ENDS, Spot
+from gpudbg.wording import short_place
 
 if TYPE_CHECKING:
     from gpudbg.session.session import Session
@@ -60,7 +61,7 @@ def stage(session: Session, line: str) -> Iterator[Reply]:
     else:
         changes.set_up(session, lambda draft: draft.add_stage(name, keys), Spot(name))
     place = session.browser.here().atlas.capture.places[name]
-    yield f"Added the stage `{name}` at {Path(place.file).name}:{place.line}. `watch` gives it something to read."
+    yield f"Added the stage `{name}` at {short_place(place.file, place.line)}. `watch` gives it something to read."
 
 
 @command("watch EXPRESSION [as NAME] [KEY=VALUE...]", "Set up", slow=True, choices=_variables)

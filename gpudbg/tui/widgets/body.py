@@ -17,5 +17,5 @@ class Body(Container):
     def share_out(self) -> None:
         """Maps shrink by halves, so lines beyond a power of two would mostly stay empty."""
         room = max(self.size.height - _AROUND_THE_MAPS - _FEWEST_LINES_BELOW, 1)
-        lines = (1 << room.bit_length() - 1) + _AROUND_THE_MAPS
+        lines = (1 << (room.bit_length() - 1)) + _AROUND_THE_MAPS
         self.set_styles(f"grid-rows: {'' if self.screen.has_class('-maximised') else lines} 1fr;")

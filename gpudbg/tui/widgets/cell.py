@@ -24,7 +24,7 @@ class Cell(Pane):
         if focus is None or focus.sheet is None:
             return text()
         sheet = focus.sheet
-        verdict = sheet.cells(sheet.order.stored(focus.cursor)[None]).error.kinds[0]
+        verdict = sheet.cell(focus.cursor).error.kinds[0]
         styles = {"got": {Kind.WRONG: "bold $text-error", Kind.NUMBER: "bold $text-success"}.get(verdict, "bold")}
         rows = [(label, text((body, styles.get(label, "")))) for label, body in facts.cell_facts(sheet, focus.cursor)]
         trail = [

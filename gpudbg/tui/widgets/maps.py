@@ -12,18 +12,20 @@ from textual.content import Content
 from textual.geometry import Region
 from textual.strip import Strip
 
+from gpudbg.judge.sequence import status_of
 from gpudbg.report.maps import Inks, Line, draw, legend
 from gpudbg.session.browser import Focus
 from gpudbg.tui.scene import STATUS_STYLES, Pane, text
 from gpudbg.view import facts
-from gpudbg.view.atlas import status_of
-from gpudbg.view.numbers import printable
 from gpudbg.view.orders import Index
 from gpudbg.view.palette import STATUS_MARKS
 from gpudbg.view.viewport import Viewport
+from gpudbg.wording import printable
 
 _FAR = 1 << 40
 _WHEEL_PATCHES = 4
+_TABS_BEFORE = 2
+"""Earlier ones are left out, so that the chosen buffer's stays in sight."""
 _NOTHING_HERE = {
     "unexamined": "This stage has not been examined. Press r to run.",
     "unreached": "This stage was not reached.",
@@ -116,8 +118,10 @@ class Maps(Pane, can_focus=True):
     def _wheel(self, direction: int, event: events.MouseEvent) -> None:
         if event.ctrl:
             self.zoom(-direction)
+        elif event.shift:
+            self.action_move(0, direction * _WHEEL_PATCHES)
         else:
-            self.action_move(*((0, direction * _WHEEL_PATCHES) if event.shift else (direction * _WHEEL_PATCHES, 0)))
+            self.action_move(direction * _WHEEL_PATCHES, 0)
 
     def _point(self, cell: Index) -> None:
         self.ask(f"cell {','.join(map(str, cell))}")
@@ -155,12 +159,12 @@ def _title(focus: Focus) -> Content:
     """The stage, and its buffers as tabs."""
     shelf = focus.atlas.shelf(focus.spot)
     parts: list[str | tuple[str, str]] = [(focus.spot.stage, "bold"), " "]
-    names = list(shelf.readings) if shelf else []
-    for name in names[max(names.index(focus.spot.buffer) - 2, 0) if focus.spot.buffer in names else 0 :]:
-        assert shelf
-        status = status_of(shelf.readings[name])
-        parts.append(
-            (f" {name} {STATUS_MARKS[status]} ", STATUS_STYLES[status] + " reverse" * (name == focus.spot.buffer))
-        )
+    readings = shelf.readings if shelf else {}
+    names = list(readings)
+    chosen = names.index(focus.spot.buffer) if focus.spot.buffer in names else 0
+    for name in names[max(chosen - _TABS_BEFORE, 0) :]:
+        status = status_of(readings[name])
+        style = STATUS_STYLES[status] + (" reverse" if name == focus.spot.buffer else "")
+        parts.append((f" {name} {STATUS_MARKS[status]} ", style))
     notes = (focus.spot.when, facts.tally(focus.sheet) if focus.sheet else "")
     return text(*parts, *(f" · {note}" for note in notes if note))

@@ -7,13 +7,14 @@ import time
 from textual.content import Content
 
 from gpudbg.tui.scene import MUTED, Pane, text
+from gpudbg.wording import assignments
 
-SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _BADGES = {"clean": "$success", "corrupt": "$error", "fault": "$error", "inconclusive": "$warning"}
 
 
 def spinner() -> str:
-    return SPINNER[int(time.monotonic() * 10) % len(SPINNER)]
+    return _SPINNER[int(time.monotonic() * 10) % len(_SPINNER)]
 
 
 class Title(Pane):
@@ -39,7 +40,7 @@ class Title(Pane):
         if self.scene.halt and outcome == "inconclusive":
             outcome = "live"
         badge = f"bold auto on {_BADGES[outcome]}" if outcome in _BADGES else "bold reverse"
-        params = " ".join(f"{name}={value}" for name, value in capture.params.items())
+        params = assignments(capture.params)
         about = ((verdict and verdict.device) or capture.backend, verdict and verdict.method, params)
         details = " · ".join(part for part in about if part and part != "none")
         return text((f" {outcome.upper()} ", badge), (f" {capture.kernel}", "bold"), (f"  {details}", MUTED))

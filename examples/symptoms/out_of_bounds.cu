@@ -1,4 +1,4 @@
-// A stride in the wrong unit reads far outside the input.
+// The stride of a plane in place of an element's reads far outside the input.
 #include "symptom.h"
 
 __global__ void gather(const float* x, float* y, int n, int stride) {
@@ -12,6 +12,6 @@ int main(int argc, char** argv) {
   const int n = 1000;
   float *x = on_device(counting<float>(n)), *y;
   cudaMalloc(&y, n * sizeof(float));
-  gather<<<4, 256>>>(x, y, n, fixed ? 1 : n * sizeof(float));
+  gather<<<4, 256>>>(x, y, n, fixed ? 1 : n * n);
   print_last(y, n);
 }

@@ -82,7 +82,7 @@ class Follower(Protocol):
     """One program under one debugger. Each launch has ended when its call returns."""
 
     affordable_launches: int
-    """How many launches can be looked at in about a second."""
+    """How many launches in a row are followed that bring no new kernel."""
     pools_memory: bool
     """Whether the program cuts its buffers from larger allocations, so that their sizes are not known."""
 

@@ -25,6 +25,7 @@ _AWAITED: tuple[Kind, ...] = ("start", "allocate", "create stream")
 _RUNTIME_CALL = re.compile(r"cuda[A-Z][A-Za-z0-9]+")
 _PLUMBING = re.compile(r"\?\?|_*cu(?:da)?[A-Z]|libcudart|cudbg|gpudbg_cpu")
 _PER_THREAD_STREAM = 2
+UNNAMED = "driver error"
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,9 @@ class GdbFollower(GdbTarget):
         latest, call = self._latest.get(thread), Call("launch" if is_launch else "other", name, error=error)
         self._place(call)
         is_same = latest is not None and (latest.name == call.name or latest.kind == call.kind == "launch")
-        if latest and is_same and call.line in (None, latest.line) and not latest.entry and not latest.error:
+        # The driver's call returns its number before the runtime reports the error by name.
+        is_open = latest is not None and not latest.entry and (latest.error or UNNAMED).startswith(UNNAMED)
+        if latest and is_same and is_open and call.line in (None, latest.line):
             latest.error = error
             return None
         self._latest[thread] = call

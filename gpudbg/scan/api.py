@@ -16,7 +16,7 @@ from gpudbg.scan.finding import Finding
 from gpudbg.scan.program import Program, Request
 from gpudbg.scan.record import Watch
 from gpudbg.scan.report import Coverage, Found, Report
-from gpudbg.scan.rules.data import first_non_finite, touches_marker
+from gpudbg.scan.rules.data import first_non_finite
 from gpudbg.scan.timeline import Timeline
 from gpudbg.verdict import Outcome
 
@@ -48,7 +48,7 @@ def scan(
 def _control(program: Program, watch: Watch, timeline: Timeline, progress: Progress) -> Timeline | None:
     """A run with zeros for the marker tells the program's own NaN from the marker's, and skips no launch."""
     first = first_non_finite(timeline)
-    if not touches_marker(first) and (first or not timeline.non_finite_in_gap):
+    if not first and not timeline.non_finite_in_gap:
         return None
     if not first:
         progress.remark("NaN or infinity appeared in launches that were skipped, so they are searched one by one.")

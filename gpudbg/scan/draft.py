@@ -56,6 +56,10 @@ class Draft:
         head = "\n".join([*self._head(path.parent), *self._tensor_lines()]) + "\n"
         found = sketch.stages(self._lines, [tensor.name for tensor in self._tensors])
         usable = [text for text in map(self._stage, found) if self._is_usable(head + text, path)]
+        if any(line.squeezed.startswith("extern__shared__") for line in self._lines):
+            head += (
+                '\n# To see dynamic shared memory at a stage, give its size: `buffers.NAME = { shape = "64, 16" }`.\n'
+            )
         entry = self._launch.call.entry
         if usable and not self._request.sources and entry and not entry.debug_build:
             advice = "\n# The program has no debug information. Build it with `-g -G` to use these stages.\n"

@@ -17,7 +17,7 @@ from gpudbg.scan.sources import Sources
 from gpudbg.scan.timeline import Allocation, Spot, Step, Timeline, Use
 from gpudbg.verdict import Fault
 
-_MOST_BYTES, _MOST_POOLED_BYTES = 1 << 24, 1 << 20
+_MOST_BYTES, _MOST_POOLED_BYTES = 1 << 24, 1 << 21
 """Of one buffer. A debugger moves about 100 MB a second."""
 _LATE_STOPS = 4
 
@@ -73,8 +73,7 @@ class Recorder:
             self._launches[call] = step
             self._progress.doing(f"following the program: launch {step.number:,}")
             self._repeats += bool(self._kernels)
-            if self._repeats > self._follower.affordable_launches and not self._watch.every_launch:
-                self._stop_following("the program kept launching the same kernels")
+            self._sample_after(self._repeats - 1)  # A launch that is passed over has no return to do this at.
         elif call.kind == "graph":
             self._stop_following("the program uses a CUDA graph, whose launches cannot be followed")
         elif call.kind == "free" and step.to.allocation and not step.to.is_freed and not step.to.offset:
@@ -139,6 +138,11 @@ class Recorder:
         if step.arguments and (step.kernel, step.call.line) not in self._kernels:
             self._kernels.add((step.kernel, step.call.line))
             self._repeats = 0
+        self._sample_after(self._repeats)
+
+    def _sample_after(self, repeats: int) -> None:
+        if repeats >= self._follower.affordable_launches and not self._watch.every_launch:
+            self._stop_following("the program kept launching the same kernels")
 
     def _look_at_copy(self, step: Step) -> None:
         start, size = step.call.source, step.call.size
@@ -186,7 +190,7 @@ class Recorder:
         if not use.size or use.spot.is_freed or not use.spot.on_device:
             return None
         raw = self._follower.read_global(use.spot.address, self._readable(use.size))
-        is_cut = isinstance(raw, Missing) or (len(raw) < use.size and not self.timeline.pooled)
+        is_cut = isinstance(raw, Missing) or len(raw) < use.size
         if is_cut and use.name not in self.timeline.cut_buffers:
             self.timeline.cut_buffers.append(use.name)
         return None if isinstance(raw, Missing) else raw

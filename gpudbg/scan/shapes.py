@@ -27,25 +27,38 @@ def element_counts(use: Use, pooled: bool) -> range:
 
 def guess_shape(name: str, counts: range, integers: Mapping[str, int], source: str) -> tuple[str, ...]:
     sizes = {key: value for key, value in integers.items() if value > 1}
-    pitches = _pitches(name, source)
+    pitches = [word for word in _factors(name, source) if word in sizes]
+    usual = _USUAL.get(name.upper(), ())
     fitting = [
         axes
         for rank in (1, 2, 3)
         for axes in itertools.product(sizes, repeat=rank)
         if math.prod(sizes[axis] for axis in axes) in counts
+        # A square is believed only where the rows have that length.
+        if len(set(axes)) == rank or (rank == 2 and pitches[-1:] == [axes[-1]])
     ]
 
     def merit(axes: tuple[str, ...]) -> tuple[bool, ...]:
-        is_distinct = len(set(axes)) == len(axes)
-        is_usual = sorted(_USUAL.get(name.upper(), ())) == sorted(axis.upper() for axis in axes)
-        is_exact = math.prod(sizes[axis] for axis in axes) == counts[-1]
-        is_in_order = _USUAL.get(name.upper()) == tuple(axis.upper() for axis in axes)
-        return is_usual, len(axes) > 1 and axes[-1] in pitches, is_distinct, len(axes) < 3, is_in_order, is_exact
+        capitals = tuple(axis.upper() for axis in axes)
+        return (
+            sorted(capitals) == sorted(usual),
+            len(axes) > 1 and pitches[-1:] == [axes[-1]],
+            len(axes) > 1 and set(axes[1:]) <= set(pitches),
+            len(set(axes)) == len(axes),
+            len(axes) < 3,
+            capitals == usual,
+            math.prod(sizes[axis] for axis in axes) == counts[-1],
+        )
 
     return max(fitting, key=merit, default=(str(counts[-1]),))
 
 
-def _pitches(name: str, source: str) -> set[str]:
-    """The names that multiply something where the tensor is indexed or moved."""
-    places = re.findall(rf"\b{re.escape(name)}\s*(?:\[([^\]]*)|\+=?([^;,]*))", source)
-    return {word for place in places for pair in re.findall(r"\*\s*(\w+)|(\w+)\s*\*", "".join(place)) for word in pair}
+def _factors(name: str, source: str) -> list[str]:
+    """The names that multiply something where the tensor is first indexed or moved, in order."""
+    for subscript, offset in re.findall(rf"\b{re.escape(name)}\s*(?:\[([^\]]*)|\+=?([^;,]*))", source):
+        index = subscript or offset
+        if index.strip().isidentifier() and (defined := re.search(rf"\b{index.strip()}\s*=([^;,]*)", source)):
+            index = defined[1]
+        if factors := re.findall(r"(?<=\*)\s*(\w+)|(\w+)\s*(?=\*)", index):
+            return [after or before for after, before in factors]
+    return []

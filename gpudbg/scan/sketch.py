@@ -16,6 +16,9 @@ from gpudbg.source.statements import Statement
 
 _BARRIER = re.compile(r"(?:\w+\.)?(?:__syncthreads|syncthreads|sync)\(\)|cg::sync\(\w+\)")
 _ASSIGNMENT = re.compile(r"(?:(?:if|for)\(.*?\))?(\w+)((?:\[.*?\])*)([-+*/|&^]?)=(?!=)(.*)")
+_CALL = re.compile(r"(?:(?:if|for)\(.*?\))?(?!(?:if|for|while|switch)\b)[\w:<>,]+\((\w+)[,\[)]")
+"""A function that is called for its effect most likely writes to its first argument."""
+_HOLDS_ARRAY = re.compile(r"tile|frag|array", re.IGNORECASE)
 _ZERO = r"(?:\w*\()?0\.?0?f?\)?"
 _LOOPS = ("for", "while", "do")
 
@@ -72,7 +75,8 @@ def stages(lines: Sequence[Line], tensors: Collection[str]) -> list[SketchedStag
         found.extend([(at.last if side == "after" else at.number - 1, stage)] if chosen else [])
 
     def written(among: Sequence[Line]) -> list[Variable]:
-        names = (parts[1] for line in among if (parts := _ASSIGNMENT.match(line.squeezed)))
+        found = (_ASSIGNMENT.match(line.squeezed) or _CALL.match(line.squeezed) for line in among)
+        names = (parts[1] for parts in found if parts)
         return [variables[name][0] for name in dict.fromkeys(names) if name in variables]
 
     loop = _main_loop(lines, barriers)
@@ -82,8 +86,7 @@ def stages(lines: Sequence[Line], tensors: Collection[str]) -> list[SketchedStag
         add("before_loop", "before", loop, "Just before the main loop.", arrays, before)
     for number, (previous, barrier) in enumerate(zip([None, *barriers], barriers, strict=False), 1):
         between = [line for line in lines if (previous.number if previous else 0) < line.number < barrier.number]
-        chosen = written(between) or _passed_on(between, [each for each, _ in variables.values()], first=not previous)
-        arrays = [each for each in chosen if each.is_array and (each.is_shared or not previous)]
+        arrays = [each for each in written(between) if each.is_array and each.is_shared]
         add(f"barrier_{number}", "after", barrier, f"The barrier at line {barrier.number}.", arrays, between)
     if loop:
         inside = [line for line in lines if loop.number <= line.number <= loop.last]
@@ -106,12 +109,6 @@ def _main_loop(lines: Sequence[Line], barriers: Sequence[Line]) -> Line | None:
         key=lambda loop: (sum(loop.number < each.number <= loop.last for each in barriers), loop.last - loop.number),
         default=None,
     )
-
-
-def _passed_on(between: Sequence[Line], variables: Sequence[Variable], *, first: bool) -> list[Variable]:
-    """Before the first barrier, a shared array that is given to a function is most likely filled by it."""
-    used = {word for line in between if not line.declares for word in re.findall(r"\w+", line.text)}
-    return [each for each in variables if first and each.is_shared and each.name in used]
 
 
 def _copy_of(variable: Variable, lines: Sequence[Line], sources: Collection[str]) -> str | None:
@@ -154,9 +151,11 @@ def _cpp_variables(function: Function, statement: Statement) -> Iterator[Variabl
             words = re.sub(r"__\w+__(?:\(.*?\))?|alignas\(.*?\)|\bstatic\b", "", re.split(r"\w+\s*[\[=;,]", text)[0])
             dtype = scalar_dtype(words)
             shape = ", ".join(_worked_out(size, function.tokens.text) for size in sizes)
-            yield Variable(
-                name, "__shared__" in text, bool(sizes), None if dtype is None else dtype.name, shape or None
-            )
+            is_array = bool(sizes or _HOLDS_ARRAY.search(words))
+            if is_array or dtype is not None:
+                yield Variable(
+                    name, "__shared__" in text, is_array, None if dtype is None else dtype.name, shape or None
+                )
 
 
 def python_lines(kernel: PythonKernel, text: str) -> list[Line]:

@@ -34,7 +34,7 @@ def test_calls_have_their_arguments_results_and_python_lines(tmp_path):
     calls = [moment.call for moment in moments if isinstance(moment, Moment) and moment.when == "called"]
     start, allocation, stream, memset, launch, copy = calls
     assert [(call.file, call.line) for call in calls] == [(str(tmp_path / "main.py"), line) for line in range(3, 9)]
-    assert (start.error, launch.error, launch.stream) == ("CUDA error 100", "CUDA error 1", 0x5000)
+    assert (start.error, launch.error, launch.stream) == ("driver error 100", "driver error 1", 0x5000)
     assert (allocation.to, allocation.size, stream.stream, stream.flags) == (0x700001900000, 400, 0x5000, 1)
     assert (memset.to, memset.value, memset.size, memset.stream) == (allocation.to, 7, 400, -1)
     assert (copy.name, copy.source, copy.stream, copy.is_async) == ("cuMemcpyDtoHAsync", allocation.to, 0x5000, True)

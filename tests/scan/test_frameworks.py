@@ -33,7 +33,8 @@ def line_of(text, file):
 
 
 def numba_anchor(keys):
-    text = f'format = 1\nkernel = "matmul"\n[program]\ncommand = "python"\nsources = ["{NUMBA}"]\n[[stage]]\nname = "s"\n{keys}\nbuffers.x = {{}}'
+    head = f'format = 1\nkernel = "matmul"\n[program]\ncommand = "python"\nsources = ["{NUMBA}"]\n'
+    text = f'{head}[[stage]]\nname = "s"\n{keys}\nbuffers.x = {{}}'
     return anchors.resolve(SourceTree([NUMBA], (), EXAMPLES), parse_recipe(text, EXAMPLES / "r.toml"))["s"]
 
 
@@ -65,6 +66,15 @@ def test_of_two_cached_sources_the_one_with_the_running_code_gives_the_types(cup
     assert declared_parameters("k", Module()) == (("x", "float *"),)
     (cupy_cache / "new.cubin").write_bytes(b"")
     assert declared_parameters("k", Module()) == ()
+
+
+def test_a_triton_kernel_has_its_names_and_types_in_the_cache(cupy_cache, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(cupy_cache.parent))
+    (cupy_cache / "k.cubin").write_bytes(b"its code")
+    (cupy_cache / "k.ttir").write_text(
+        'tt.func public @k(%X: !tt.ptr<f16> {tt.divisibility = 16 : i32} loc("X"(#loc)), %n: i32 loc("n"(#loc))) {'
+    )
+    assert declared_parameters("k", Module()) == (("X", "half*"), ("n", "int"))
 
 
 def test_a_numba_array_takes_five_words_and_two_an_axis():

@@ -15,11 +15,18 @@ from gpudbg.backends.calls import Call, Moment, Stray
 from gpudbg.backends.cuda.driver_calls import FORMS
 from gpudbg.backends.cuda.faults import LATE_EXCEPTION, fault_at, parse_failure
 from gpudbg.backends.cuda.target import CudaTarget
-from gpudbg.backends.following import ARGUMENTS, GdbFollower
+from gpudbg.backends.following import ARGUMENTS, UNNAMED, GdbFollower
 from gpudbg.backends.gdb import Halt
 from gpudbg.mi.records import console
 from gpudbg.verdict import Fault
 
+_SETUP = (
+    "set cuda break_on_launch none",
+    # Otherwise some eighty breakpoints are taken out and put back at every stop.
+    "set breakpoint always-inserted on",
+    r"catch load libcuda\.so",
+    f"handle {python.SIGNAL} nostop noprint pass",
+)
 _GUARD, _GUARDED = 256, ("cuMemAlloc_v2", "cuMemAllocManaged")
 _STREAM_IN_CONFIG = 32
 """The offset in a CUlaunchConfig."""
@@ -36,17 +43,12 @@ class CudaFollower(GdbFollower, CudaTarget):
                 debugger, self._stacks.applied_to(command) if python.is_python(command) else command, settings
             )
             stack.callback(super().close)
-            setup = (
-                "set cuda break_on_launch none",
-                r"catch load libcuda\.so",
-                f"handle {python.SIGNAL} nostop noprint pass",
-            )
-            self.debugger.send([console(line) for line in setup])
+            self.debugger.send([console(line) for line in _SETUP])
             self._closing = stack.pop_all()
         self.begin_following()
         self.pools_memory = self.is_python
         # Python's own start takes seconds, and the framework's launches count too.
-        self.affordable_launches = 64 if self.is_python else 4
+        self.affordable_launches = 64 if self.is_python else 3
         self._has_driver = False
         self._handle = 0
         self._frameworks_own: set[int] = set()
@@ -86,7 +88,7 @@ class CudaFollower(GdbFollower, CudaTarget):
 
     def conclude(self, call: Call, code: int) -> None:
         if code and not call.error:
-            call.error = f"CUDA error {code}"
+            call.error = f"{UNNAMED} {code}"
         if call.kind == "launch":
             self.debugger.ask(console("set cuda break_on_launch none"))
             self._just_ended = call

@@ -18,8 +18,8 @@ def findings(timeline: Timeline, control: Timeline | None) -> Iterator[Finding]:
     first, sure = first_non_finite(timeline), first_non_finite(control) if control else None
     if first and control and _only_with_marker(first, sure, control):
         yield from _read_unset(first)
-    elif not mistyped and (made := sure or (first if not control and not touches_marker(first) else None)):
-        yield _non_finite(made)
+    elif sure and not mistyped:
+        yield _non_finite(sure)
     for step in timeline.examined:
         for use in step.uses:
             if use.is_const and use.before and use.before.is_unwritten and any(each.change for each in step.uses):
@@ -29,11 +29,6 @@ def findings(timeline: Timeline, control: Timeline | None) -> Iterator[Finding]:
 
 def first_non_finite(timeline: Timeline) -> Step | None:
     return next((step for step in timeline.examined if step.makes_non_finite), None)
-
-
-def touches_marker(step: Step | None) -> bool:
-    """Whether NaN that the launch makes may be the marker's, and not the program's own."""
-    return step is not None and any(use.before and use.before.unwritten for use in step.uses)
 
 
 def _only_with_marker(first: Step, sure: Step | None, control: Timeline) -> bool:
@@ -52,8 +47,8 @@ def _read_unset(step: Step) -> Iterator[Finding]:
         yield Finding(
             "unset-input",
             step.call,
-            f"`{step.kernel}` reads memory that nothing has set, most likely `{use.name}` before it writes it",
-            "Clear it before the launch: new device memory is not zeroed.",
+            f"`{step.kernel}` reads memory that nothing has set, and that reaches `{use.name}`",
+            f"If it adds to `{use.name}`, clear that first: new memory is not zero. Else look for a read past an end.",
             "its result is NaN when new memory holds NaN, and finite when it holds zeros",
             buffer=use.spot.allocation,
         )
@@ -106,14 +101,16 @@ def _non_finite(step: Step) -> Finding:
     assert use and use.change
     made = use.change
     what = " and ".join(
-        f"{count:,} {name}" for count, name in ((made.nan, "NaN"), (made.infinite, "infinite")) if count
+        f"{count:,} {'is' if count == 1 else 'are'} {name}"
+        for count, name in ((made.nan, "NaN"), (made.infinite, "infinite"))
+        if count
     )
     return Finding(
         "non-finite",
         step.call,
         f"launch {step.number:,}, `{step.kernel}`, is the first to make NaN or infinity, in `{use.name}`",
         "Look for a division by zero, an overflow, or the root or logarithm of a negative number.",
-        f"it writes {what} values, the first at element {made.first_non_finite:,}, and its inputs had none",
+        f"of the values that it writes, {what}; the first is element {made.first_non_finite:,}; its inputs had none",
         buffer=use.spot.allocation,
     )
 
@@ -124,6 +121,8 @@ def _unwritten_output(copy: Step, timeline: Timeline) -> Finding | None:
         return None
     launch, use = copy.used_by if copy.used_by and not copy.after_gap else (None, None)
     at, name = (launch.call, f"`{use.name}`") if launch and use else (copy.call, named(copy.source))
+    if found.cells < copy.call.size // (copy.used_by[1].itemsize if copy.used_by else 1):
+        name = f"the start of {name}"
     taken = f"{copy.call.name} at {place(copy.call)}"
     fix = "Check the kernel's bounds test and its arguments, and that this is the buffer it writes."
     if found.is_unwritten:

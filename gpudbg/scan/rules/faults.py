@@ -21,12 +21,11 @@ def findings(timeline: Timeline) -> Iterator[Finding]:
     if not isinstance(fault, Fault):
         return
     if fault.kind == "hang":
-        yield Finding("hang", fault, fault.message, "Look for a loop or a barrier that some threads never leave.")
+        fix = "Look for a loop or a barrier that some threads never leave."
+        yield Finding("hang", fault, fault.message, fix, is_suspicion=True)
     elif fault.kind != "exception":
-        fix = "Host code cannot use a device pointer: copy the data first." if fault.kind == "crash" else ""
-        yield Finding(
-            "crash", fault, fault.message, fix if "SEGV" in fault.message or "device" in fault.message else ""
-        )
+        is_bad_address = "SEGV" in fault.message or "device memory" in fault.message
+        yield Finding("crash", fault, fault.message, "Host code cannot use a device pointer." * is_bad_address)
     else:
         launch = next((step for step in timeline.of("launch")[-1:] if not timeline.gap), None)
         yield (launch and _bad_argument(launch, fault, timeline)) or _bad_access(launch, fault)

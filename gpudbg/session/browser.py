@@ -170,7 +170,7 @@ class Browser:
 
     def unfollow(self) -> None:
         if not self._followed:
-            raise InputError("no trail has been followed")
+            raise InputError("no trail has been followed", hint="`back` follows one, and `forward` undoes that.")
         self.focus = self._followed.pop()
 
     def _aimed(self, atlas: Atlas, spot: Spot) -> Focus:

@@ -71,6 +71,9 @@ class Session:
         found = _parse(line)
         return found is not None and found[0].slow
 
+    def is_quit(self, line: str) -> bool:
+        return _parse(line) == (commands.find("quit"), "")
+
     def execute(self, line: str) -> list[Reply]:
         """Runs a command on the caller's thread. Raises only GpudbgError."""
         if self.is_slow(line):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -18,6 +19,7 @@ from gpudbg.session.editor import open_editor
 from gpudbg.session.halt import place_in_sight
 from gpudbg.session.registry import Cue, Reply
 from gpudbg.session.session import Session
+from gpudbg.shell.signs import use_stand_ins
 from gpudbg.verdict import Verdict
 from gpudbg.view import facts
 from gpudbg.view.listing import listing
@@ -35,6 +37,7 @@ class Printer:
         self._session = session
         self._out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+        use_stand_ins(sys.stdout)
 
     def reply(self, reply: Reply) -> None:
         if isinstance(reply, Verdict):
@@ -62,7 +65,9 @@ class Printer:
         self._heading(focus, focus.spot.name)
         if focus.sheet is None:
             return
-        inks = maps.Inks(colour=self._out.color_system is not None and not self._out.no_color)
+        # Maps in colour are made of half blocks, which have no stand-in.
+        has_colour = self._out.color_system is not None and not self._out.no_color
+        inks = maps.Inks(colour=has_colour and not self._out.options.ascii_only)
         size = (min(self._out.width, _WIDEST_MAPS), _MAP_LINES)
         port = Viewport(focus.sheet, focus.axes, focus.cursor, size, half_lines=inks.colour)
         for line in maps.draw(port, inks):

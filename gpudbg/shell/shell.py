@@ -72,7 +72,7 @@ class Shell:
         for number, line in enumerate(lines, 1):
             try:
                 # A script has no second chance to insist.
-                cue = Cue.QUIT if line.strip() == "quit" else self.perform(line)
+                cue = Cue.QUIT if self._session.is_quit(line) else self.perform(line)
             except GpudbgError as error:
                 error.place = f"{name}:{number}" + (f": {error.place}" if error.place else "")
                 raise
@@ -85,7 +85,7 @@ class Shell:
     def perform(self, line: str) -> Cue | None:
         leaving = None
         for reply in self._awaited(line) if self._session.is_slow(line) else self._session.execute(line):
-            if reply in (Cue.TUI, Cue.QUIT) and isinstance(reply, Cue):
+            if reply is Cue.TUI or reply is Cue.QUIT:
                 leaving = reply
             self._printer.reply(reply)
         return leaving

@@ -20,7 +20,7 @@ from gpudbg.view.palette import LOOKS, STATUS_MARKS
 _STATUS_WORDS = {"copied": "a copy of its source", "seen": "nothing is expected", "rounding": "rounding errors only"}
 _MOUSE = [
     ("click", "a stage, block, cell or line"),
-    ("twice", "zoom in; in the source, add a stage"),
+    ("twice", "zoom in, or add a stage"),
     ("wheel", "move; with ctrl, zoom"),
 ]
 

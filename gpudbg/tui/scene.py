@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
+from textual.binding import Binding
 from textual.content import Content
 from textual.widget import Widget
 
@@ -14,6 +15,8 @@ from gpudbg.session.halt import Halt
 from gpudbg.verdict import Status
 from gpudbg.wording import printable
 
+# Without priority, the arrows typed just after it would overtake it.
+NEXT_PANE = Binding("tab", "app.focus_next", priority=True)
 MUTED = "$foreground 60%"
 STATUS_STYLES: dict[Status, str] = {
     "right": "$text-success",

@@ -220,7 +220,7 @@ def test_with_nothing_open_every_command_answers_or_explains():
             try:
                 assert session.execute(line)
             except InputError as error:
-                assert error.hint or error.message
+                assert error.hint, line
 
 
 @pytest.mark.parametrize(
@@ -257,6 +257,16 @@ def test_a_missing_cell_is_masked_and_exported_as_nan(tmp_path):
 def test_the_manual_lists_every_command():
     manual = (machine.ROOT / "docs" / "tui.md").read_text()
     assert [name for name in commands.every() if f"`{name}" not in manual] == []
+
+
+def test_help_fits_80_columns_and_knows_the_short_names():
+    session = Session(Options())
+    assert [line for line in do(session, "help")[0].splitlines() if len(line) > 80] == []
+    assert do(session, "help c") == do(session, "help continue")
+
+
+def test_the_command_that_save_offers_can_be_pasted(opened):
+    assert do(opened("twice.toml"), "save 'my case.toml'") == ["Saved. Replay it with `gpudbg check 'my case.toml'`."]
 
 
 def test_python_prints_into_the_reply_and_keeps_its_names(opened):

@@ -1,9 +1,11 @@
+import os
 import subprocess
 import sys
 
 import pytest
 
 from gpudbg.capture.file import save_capture
+from tests import machine
 from tests.session import example
 from tests.shell.terminal import Terminal
 from tests.view import captures
@@ -78,15 +80,28 @@ def test_completion_history_and_turns_with_the_tui(capture, tmp_path):
     assert "verdit" in (tmp_path / "shell-history").read_text()
 
 
-def piped(script, *words):
+def piped(script, *words, **env):
     words = [sys.executable, "-m", "gpudbg", *map(str, words)]
-    return subprocess.run(words, input=script, capture_output=True, text=True, check=False)
+    return subprocess.run(words, input=script, capture_output=True, text=True, env=os.environ | env, check=False)
 
 
 def test_a_script_ends_at_its_first_error_and_names_the_line(capture):
     done = piped("# a comment\n\nx = 6\nx * 7\nshow nowhere\nx * 8\n", "shell", capture)
     assert (done.returncode, done.stdout) == (2, "42\n")
     assert "<stdin>:5: there is no stage or buffer `nowhere`" in done.stderr
+
+
+@pytest.mark.parametrize("word", ["quit", "q", "exit", "exit()"])
+def test_a_script_can_quit_with_edits_unsaved(word):
+    done = piped(f"set K=16\n{word}\n6 * 7\n", "shell", machine.EXAMPLES / "tile_gemm" / "tile_gemm.toml")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_the_maps_can_be_read_with_no_utf_8(capture):
+    done = piped("show\ncell\nstages\n", "shell", capture, PYTHONIOENCODING="ascii")
+    assert done.returncode == 0, done.stderr
+    assert all(text in done.stdout for text in (". right", "X wrong", "I infinite", "? missing", "64x64", "C X"))
+    assert done.stdout.count("?") == 3, "the missing cell in two maps, and the legend"
 
 
 def test_foreign_text_is_printed_as_text(tmp_path):

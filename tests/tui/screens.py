@@ -1,6 +1,9 @@
 """Drives the TUI with Textual's pilot, and reads its screen."""
 
+import asyncio
 import contextlib
+
+from textual.command import CommandList
 
 from gpudbg.capture.model import Capture
 from gpudbg.investigate.options import Options
@@ -32,6 +35,22 @@ class Screen:
             await self.pilot.pause(0.02)
         await self.pilot.pause(0.02)
         return self.text
+
+    async def until(self, holds):
+        async with asyncio.timeout(60):
+            while not holds():
+                await self.pilot.pause(0.01)
+
+    async def choose(self, name):
+        """From the palette, which searches in the background."""
+
+        def is_on_top():
+            options = self.app.screen.query_one(CommandList)
+            return options.highlighted == 0 and options.get_option_at_index(0).hit.text == name
+
+        await self.pilot.press("ctrl+p", *name)
+        await self.until(is_on_top)
+        return await self.press("enter")
 
     async def press(self, *keys):
         await self.pilot.press(*keys)

@@ -1,13 +1,14 @@
 import os
 import re
 import signal
-import time
 
 import numpy as np
 import pytest
 
 import gpudbg
 from gpudbg.capture.file import save_capture
+from gpudbg.session import commands
+from gpudbg.tui.keys import KEYS
 from gpudbg.view.atlas import Spot
 from tests import machine
 from tests.session import example
@@ -28,8 +29,7 @@ def capture(tmp_path_factory):
 
 async def test_a_recipe_shows_progress_and_then_the_first_bad_cell_with_no_key():
     async with opened(EXAMPLE, "run") as screen:
-        while "^c stops" not in screen.text:
-            await screen.pilot.pause(0.01)
+        await screen.until(lambda: "^c stops" in screen.text)
         assert "tile ✗" not in screen.text
         text = await screen.settle()
     assert all(part in text for part in ("CORRUPT", "lds ✓", "tile ✗", "b_tile[32, 0]", "in the wrong threads"))
@@ -64,6 +64,27 @@ async def test_keys_move_about_a_capture(capture):
         assert "owner" not in await screen.press("escape", "z")
 
 
+async def test_no_line_of_the_help_wraps_or_runs_into_the_next_column_at_80(capture):
+    async with opened(capture, size=(80, 24)) as screen:
+        pages, page = [await screen.press("?")], screen.app.screen.query_one("VerticalScroll")
+        while page.scroll_y < page.max_scroll_y:
+            page.scroll_page_down(animate=False)
+            pages.append(await screen.settle())
+    wanted = [f" {key.shown:<7}{key.help} " for group in KEYS.values() for key in group]
+    wanted += [command.summary for command in commands.every().values()]
+    assert [line for line in wanted if not any(line in page for page in pages)] == []
+
+
+async def test_keys_that_come_in_a_burst_act_in_their_order(capture):
+    async with opened(capture) as screen:
+        line = screen.app.source.line
+        for key in ("tab", "up", "up", "enter"):
+            screen.app.simulate_key(key)
+        await screen.until(lambda: screen.app.prompt.value or screen.app.source.has_focus)
+        await screen.settle()
+        assert (screen.app.prompt.value, screen.focus.cursor) == (f"stage tile_gemm.cu:{line - 2} as ", (32, 0))
+
+
 async def test_the_mouse_and_the_palette(capture):
     async with opened(capture) as screen:
         await screen.click("accumulate ✗")
@@ -73,12 +94,8 @@ async def test_the_mouse_and_the_palette(capture):
         assert screen.focus.cursor == (64, 5)
         await screen.click("n mismatch")
         assert screen.focus.cursor == (64, 6)
-        await screen.press("ctrl+p", *"first")
-        await screen.pilot.pause(0.4)
-        assert "b_tile[32, 0]" in await screen.press("enter")
-        await screen.press("ctrl+p", *"goto")
-        await screen.pilot.pause(0.4)
-        await screen.press("enter")
+        assert "b_tile[32, 0]" in await screen.choose("first")
+        await screen.choose("goto")
         assert "block (1,0,0), iteration 3" in await screen.press(*"1 3", "enter")
 
 
@@ -180,9 +197,10 @@ async def test_any_shape_survives_every_key_on_a_tiny_screen(shape):
 async def test_a_large_capture_that_proves_damaged_is_taken_off_the_screen(tmp_path):
     path = tmp_path / "large.gpudbg"
     save_capture(captures.of_output(captures.one_wrong((2048, 2048), (2000, 7))), path)
+    async with opened(path, "open") as screen:
+        assert "C[2000, 7]" in await screen.settle() and screen.app.failure is None
     with Terminal("tui", path, cwd=tmp_path) as terminal:
         terminal.until("C[2000, 7]")
-        time.sleep(0.5)
         terminal.child.send("q")
         assert terminal.exit_code() == 0
     with path.open("r+b") as file:

@@ -24,7 +24,7 @@ _WITH_VALUE = ("--shrink", "--test", "--output")
     choices=words.one_of(*_SWITCHES, *_WITH_VALUE),
 )
 def bisect(session: Session, line: str) -> Iterator[Reply]:
-    """Find the smallest case that fails in the same way, as `gpudbg bisect` does.
+    """Find the smallest failing case, as `gpudbg bisect` does.
 
     It starts from the recipe as it is set up here, and leaves that alone. An interrupt gives the best so far.
     """

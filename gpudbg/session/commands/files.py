@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
@@ -49,13 +50,13 @@ def open_file(session: Session, line: str) -> Iterator[Reply]:
 
 @command("save [FILE] [overwrite]", _GROUP, slow=True, choices=words.files)
 def save(session: Session, line: str) -> Iterator[Reply]:
-    """Write what was set up as a recipe, for `gpudbg check` to replay.
+    """Write the set-up as a recipe, for `gpudbg check` to replay.
 
-    The recipe's comments and layout are kept. With no FILE, it goes to the file that was opened.
+    The recipe's comments and layout are kept. With no FILE, it goes where it was last opened or saved.
     """
     path, word = _file_and_word("save", line, ("overwrite",))
     session.workbook = session.book().save(path, overwrite=bool(word))
-    yield f"Saved. Replay it with `gpudbg check {session.workbook.path}`."
+    yield f"Saved. Replay it with `gpudbg check {shlex.quote(str(session.workbook.path))}`."
 
 
 @command("capture FILE", _GROUP, slow=True, choices=words.files)
@@ -136,10 +137,10 @@ def shell(session: Session, _: str) -> Iterator[Reply]:
 def explain(session: Session, name: str) -> Iterator[Reply]:
     """List the commands, or explain one."""
     every = commands.every()
-    if name and name not in every:
-        raise InputError(f"there is no command `{name}`", hint=suggest(name, every, "commands"))
     if name:
-        yield f"{every[name].synopsis}\n{every[name].help}"
+        if (found := commands.find(name)) is None:
+            raise InputError(f"there is no command `{name}`", hint=suggest(name, every, "commands"))
+        yield f"{found.synopsis}\n{found.help}"
         return
     lines = []
     for group in get_args(Group):

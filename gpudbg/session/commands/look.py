@@ -71,7 +71,7 @@ def first(session: Session, _: str) -> Iterator[Reply]:
 
 @command(f"next [{'|'.join(_STEPS)}]", "Look", choices=words.one_of(*_STEPS))
 def next_one(session: Session, what: str) -> Iterator[Reply]:
-    """Go to the next mismatch, or stage, buffer, iteration, block or slice."""
+    """Go to the next mismatch, or the next stage, block and so on."""
     yield _step(session, "next", what, 1)
 
 
@@ -112,7 +112,7 @@ def goto(session: Session, where: str) -> Iterator[Reply]:
 
 @command("cell [I,J]", "Look")
 def cell(session: Session, index: str) -> Iterator[Reply]:
-    """Move the cursor, and tell that cell's value, bits, owner and trail."""
+    """Go to a cell, and tell its value, bits, owner and trail."""
     if index:
         session.browser.move(words.whole_numbers(index, "a cell"))
     yield Cue.CELL

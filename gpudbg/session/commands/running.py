@@ -32,19 +32,22 @@ def _goal(session: Session, goal: str) -> str | None:
 
 @command("run", "Run", slow=True)
 def run(session: Session, _: str) -> Iterator[Reply]:
-    """Rebuild if need be, and search for the first bad stage as `gpudbg check` does."""
+    """Rebuild if need be, and search as `gpudbg check` does."""
     yield from session.driver.search()
 
 
 @command("start [STAGE]", "Run", slow=True, choices=_goals)
 def start(session: Session, goal: str) -> Iterator[Reply]:
-    """Rebuild if need be, start the program afresh, and stop it at its first stage or that one."""
+    """Start the program afresh, and stop it at a stage.
+
+    It is rebuilt if need be. With no STAGE, it stops at the first.
+    """
     yield from session.driver.go_on(_goal(session, goal), afresh=True)
 
 
 @command("continue [STAGE|iteration|exit]", "Run", slow=True, choices=_goals)
 def go_on(session: Session, goal: str) -> Iterator[Reply]:
-    """Go on to the next stage, to that one, or to this one's next iteration."""
+    """Go on to the next stage, that one, or the next iteration."""
     yield from session.driver.go_on(_goal(session, goal), afresh=False)
 
 

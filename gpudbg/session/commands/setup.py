@@ -83,7 +83,7 @@ def watch(session: Session, line: str) -> Iterator[Reply]:
 
 @command("expect [BUFFER =] NUMPY", "Set up", slow=True, choices=words.spots)
 def expect(session: Session, line: str) -> Iterator[Reply]:
-    """Say what the buffer should hold, and judge it again with no rerun."""
+    """Say what the buffer should hold, and judge it with no rerun."""
     found = _TARGETED.fullmatch(line)
     spot, text = (words.spot(session, found[1]), found[2]) if found else (_buffer_in_sight(session), line)
     if not text or not spot.buffer:
@@ -94,7 +94,7 @@ def expect(session: Session, line: str) -> Iterator[Reply]:
 
 @command("adopt", "Set up", slow=True)
 def adopt(session: Session, _: str) -> Iterator[Reply]:
-    """Turn the index map that was inferred for a `from` buffer into its `expect`."""
+    """Turn a `from` buffer's inferred index map into its `expect`."""
     spot = _buffer_in_sight(session)
     text = as_expect(session.recipe(), session.captured(), spot.stage, spot.buffer)
     if text is None:
@@ -122,7 +122,10 @@ def tolerance(session: Session, line: str) -> Iterator[Reply]:
 
 @command("key KEY=VALUE...", "Set up", slow=True, choices=words.one_of(*(f"{key}=" for key in KEYS["buffer"])))
 def key(session: Session, line: str) -> Iterator[Reply]:
-    """Set any recipe key of the buffer: layout, swizzle, from, where, dtype. `KEY=` removes one."""
+    """Set any recipe key of the buffer.
+
+    Among them are layout, swizzle, from, where and dtype. `KEY=` removes one.
+    """
     spot = _buffer_in_sight(session)
     session.recipe()
     keys = words.keys(words.split(line), KEYS["tensor" if spot.stage in ENDS else "buffer"])
@@ -181,7 +184,7 @@ def iteration(session: Session, line: str) -> Iterator[Reply]:
     f"inputs {'|'.join(get_args(Inputs))}|own", "Set up", slow=True, choices=words.one_of(*get_args(Inputs), "own")
 )
 def inputs(session: Session, name: str) -> Iterator[Reply]:
-    """Overwrite the kernel's inputs at launch, or use the program's own."""
+    """Overwrite the inputs at launch, or use the program's own."""
     if name not in (*get_args(Inputs), "own"):
         raise misused("inputs", f"there are no inputs `{name}`")
     yield from changes.read_anew(
@@ -202,7 +205,10 @@ def _params(session: Session) -> list[str]:
 
 @command("tensor NAME KEY=VALUE...", "Set up", slow=True, choices=words.one_of(*(f"{key}=" for key in KEYS["tensor"])))
 def tensor(session: Session, line: str) -> Iterator[Reply]:
-    """Read a pointer argument at launch and at exit: `tensor C dtype=float shape=M,N`."""
+    """Read a pointer argument at launch and at exit.
+
+    For example, `tensor C dtype=float shape=M,N`.
+    """
     name, *rest = words.split(line)
     keys = words.keys(rest, KEYS["tensor"])
     yield from changes.read_anew(session, lambda draft: draft.set_tensor(name, keys), Spot("exit", name))
@@ -210,7 +216,10 @@ def tensor(session: Session, line: str) -> Iterator[Reply]:
 
 @command("program KERNEL SOURCE... [FLAG...] [-- ARGUMENT...]", "Set up", slow=True, choices=words.files)
 def program(session: Session, line: str) -> Iterator[Reply]:
-    """Begin a new recipe: `program gemm gemm.cu -DPREFETCH -- 128 128 64`."""
+    """Begin a new recipe.
+
+    For example, `program gemm gemm.cu -DPREFETCH -- 128 128 64`.
+    """
     kernel, *rest = words.split(line)
     own, arguments = (rest[: rest.index("--")], rest[rest.index("--") + 1 :]) if "--" in rest else (rest, [])
     sources, flags = ([word for word in own if word.startswith("-") == is_flag] for is_flag in (False, True))

@@ -15,7 +15,7 @@ from textual.strip import Strip
 from gpudbg.judge.sequence import status_of
 from gpudbg.report.maps import Inks, Line, draw, legend
 from gpudbg.session.browser import Focus
-from gpudbg.tui.scene import STATUS_STYLES, Pane, text
+from gpudbg.tui.scene import NEXT_PANE, STATUS_STYLES, Pane, text
 from gpudbg.view import facts
 from gpudbg.view.orders import Index
 from gpudbg.view.palette import STATUS_MARKS
@@ -44,6 +44,7 @@ class Maps(Pane, can_focus=True):
         Binding("shift+right", "page(0, 1)", priority=True),
         Binding("home", f"move(-{_FAR}, -{_FAR})", priority=True),
         Binding("end", f"move({_FAR}, {_FAR})", priority=True),
+        NEXT_PANE,
     ]
 
     def __init__(self) -> None:

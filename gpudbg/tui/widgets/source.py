@@ -15,7 +15,7 @@ from textual.content import Content
 
 from gpudbg.capture.model import Place
 from gpudbg.session.halt import place_in_sight
-from gpudbg.tui.scene import MUTED, STATUS_STYLES, Pane, text
+from gpudbg.tui.scene import MUTED, NEXT_PANE, STATUS_STYLES, Pane, text
 from gpudbg.view.listing import Listing, listing
 from gpudbg.view.palette import STATUS_MARKS
 
@@ -30,6 +30,7 @@ class Source(Pane, can_focus=True):
         Binding("pageup", "move(-10)", priority=True),
         Binding("pagedown", "move(10)", priority=True),
         Binding("enter", "add_stage", priority=True),
+        NEXT_PANE,
     ]
 
     listing: Listing | None = None

@@ -5,16 +5,19 @@
 #ifndef GPUDBG_TAP_H
 #define GPUDBG_TAP_H
 
+// The taps that gpudbg inserts use the second name, since a source may define the first as nothing for itself.
+#define GPUDBG_TAP GPUDBG_RECORD
+
 #if !defined(GPUDBG_TAPS) || !(defined(GPUDBG_CPU) || defined(__CUDACC__) || defined(__HIP__))
 
-#define GPUDBG_TAP(...) ((void)0)
+#define GPUDBG_RECORD(...) ((void)0)
 
 #else
 #include "gpudbg/tap_site.h"
 #if defined(GPUDBG_CPU) || defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
 
 #define GPUDBG_TAP_STAGE(stage, ...) stage
-#define GPUDBG_TAP(...)                                                                               \
+#define GPUDBG_RECORD(...)                                                                            \
   do {                                                                                                \
     if (::gpudbg::may_be_watched()) {                                                                 \
       constexpr auto gpudbg_keys = ::gpudbg::keys_of(GPUDBG_TAP_STAGE(__VA_ARGS__, 0), #__VA_ARGS__); \
@@ -25,7 +28,7 @@
 #else
 
 // The host's pass names the variables too, so that a lambda captures the same ones in both.
-#define GPUDBG_TAP(...) (false ? ::gpudbg::ignore(__VA_ARGS__) : (void)0)
+#define GPUDBG_RECORD(...) (false ? ::gpudbg::ignore(__VA_ARGS__) : (void)0)
 
 #endif
 #endif

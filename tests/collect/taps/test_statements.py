@@ -14,7 +14,7 @@ def stage(*reads, vars=()):
 
 
 def test_an_expression_is_tapped_once_however_it_is_spaced():
-    assert statement(stage("a[i + 1]", "a[i+1]", "k", vars=("k",))) == 'GPUDBG_TAP("lds", a[i+1], k);'
+    assert statement(stage("a[i + 1]", "a[i+1]", "k", vars=("k",))) == 'GPUDBG_RECORD("lds", a[i+1], k);'
     assert key_of(stage(), "a[i + 1]") == key_of(stage(), "a[i+1]") != key_of(stage(), "a[i]")
 
 
@@ -31,10 +31,10 @@ def test_a_constant_is_tapped_by_value_under_its_own_name():
     recipe = replace(recipe, stages=(replace(recipe.stages[1], vars=("step", "kStepK", "c_tile")),))
     tree = SourceTree(recipe.program.sources, recipe.program.flags, recipe.program.cwd)
     ((_, text),) = edits(tree, resolve(tree, recipe))
-    assert text == 'GPUDBG_TAP("@lds", As, Bs, step, +kStepK, c_tile);'
+    assert text == 'GPUDBG_RECORD("@lds", As, Bs, step, +kStepK, c_tile);'
     assert key_of(stage(), "+BK") == key_of(stage(), "BK")
 
 
 def test_no_buffers_and_many_buffers():
-    assert statement(stage()) == 'GPUDBG_TAP("lds");'
-    assert statement(stage(*(f"v{number}" for number in range(17)))).endswith('v15); GPUDBG_TAP("lds", v16);')
+    assert statement(stage()) == 'GPUDBG_RECORD("lds");'
+    assert statement(stage(*(f"v{number}" for number in range(17)))).endswith('v15); GPUDBG_RECORD("lds", v16);')

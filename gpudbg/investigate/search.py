@@ -201,9 +201,10 @@ class Investigation:
         most = min(max(_VISITS_A_ROUND // visits, 2), _BLOCKS_A_ROUND)
         guessed = "Which blocks own the wrong output was inferred from the shapes; a tensor's `owner` states it."
         note = None if any(tensor.owner for tensor in self.recipe.tensors) else guessed
+        why = "gpudbg could not tell which blocks own the wrong output" if _failed(run) else "The grid is large"
         for found in itertools.islice(blocks.owners(self.recipe, run), _ROUNDS - 1):
             yield found[:most], note
-        why = "gpudbg could not tell which blocks own the wrong output" if _failed(run) else "The grid is large"
+            why = "No stage was wrong in the blocks that seem to own the wrong output"
         yield (
             blocks.corners(entry.grid),
             f"{why}, so the first, last and edge blocks were watched. --block picks others.",

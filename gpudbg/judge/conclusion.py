@@ -46,7 +46,8 @@ def _patterns(case: Case) -> tuple[Pattern, ...]:
     found = list(explain.patterns(bad))
     if explain.is_race(bad):
         # What cells held before they were written, late, tells nothing more, unless it was an earlier tile.
-        found = [one for one in found if one.kind in ("race", "stale")]
+        if explain.comes_right(bad):
+            found = [one for one in found if one.kind in ("race", "stale")]
     elif bad.readings and (proof := reruns.unwritten(bad, bad.having("wrong")[0], case.runs_for("poison"))):
         found = [proof, *(one for one in found if one.kind not in ("unwritten", "zeros"))]
     if race := _race_across_runs(case, bad):

@@ -419,3 +419,11 @@ class TestAgainst:
 def test_a_pass_prints_its_bound():
     found = verdict(run(), recipe=with_output("X.sum(1)", atol=0.25))
     assert found.stages[-1].tolerance == "`Y` within 0.25 + 0 × |expected|"
+
+
+@pytest.mark.parametrize(("last", "kinds"), [(0, ["race"]), (7, ["race", "repeated-byte"])])
+def test_cells_that_change_but_never_come_right_keep_their_own_pattern(last, kinds):
+    counts = shared(np.full(16, -1, np.int32), last=np.full(16, last, np.int32))
+    rules = sim.recipe([], [sim.stage("cleared", buffer("counts", "0"))])
+    found = verdict(sim.run({}, visits=[sim.visit("cleared", {"counts": counts})]), recipe=rules)
+    assert [pattern.kind for pattern in found.patterns] == kinds

@@ -9,7 +9,7 @@ import numpy as np
 from gpudbg import dtypes
 from gpudbg.capture.model import Run
 from gpudbg.dtypes import Array, Mask
-from gpudbg.judge.contents import is_unchanged
+from gpudbg.judge.contents import is_unchanged, poisoned
 from gpudbg.judge.provenance.evidence import Copy, Evidence, in_tensor
 from gpudbg.judge.provenance.fitting import Cells, Fit, fits
 from gpudbg.judge.provenance.lineage import settled
@@ -35,6 +35,8 @@ class Inference:
     """Other values that are not those of the map."""
     unsure: dict[str, Mask]
     """By the reason why."""
+    spare: int = 0
+    """How many cells were taken as padding, and not judged."""
     other_tensor: str | None = None
     """The tensor that the values from nowhere come from."""
 
@@ -75,6 +77,8 @@ def _by_map(copy: Copy, evidence: Evidence, judged: Mask, fit: Fit) -> Inference
     # Beyond a tensor's edge, kernels put zeros or the identity of a maximum, or clamp the index.
     is_fill = ~inside & ((wide == 0) | np.isinf(wide) | evidence.present)
     differs = judged & ~agrees & ~is_fill
+    spare = differs & _is_spare(copy, inside, agrees)
+    differs &= ~spare
     guessed = differs & (~fit.pinned | _output_is_right(copy.run)) & (evidence.present | (wide == 0))
     nowhere = differs & ~guessed & ~evidence.present
     unsure = {
@@ -85,7 +89,26 @@ def _by_map(copy: Copy, evidence: Evidence, judged: Mask, fit: Fit) -> Inference
     }
     index = np.where(judged & inside & agrees & ~elsewhere, fit.index, evidence.known)
     expected = np.where(is_fill, copy.values, converted(expected, copy.values.dtype))
-    return Inference(fit, expected, index, nowhere, differs & ~guessed & ~nowhere, unsure)
+    return Inference(fit, expected, index, nowhere, differs & ~guessed & ~nowhere, unsure, int(spare.sum()))
+
+
+def _is_spare(copy: Copy, inside: Mask, agrees: Mask) -> Mask:
+    """Shared cells that pad the rows, and those beyond the source's edge that the output shows to be unused."""
+    reading = copy.readings[0]
+    if reading.space != "shared":
+        return np.zeros_like(inside)
+    # Poison is a NaN, which would have spread.
+    outputs = [one.values for one in copy.run.at_exit.values() if one.finding and one.finding.expected is not None]
+    is_unspread = bool(outputs) and all(dtypes.is_float(one.dtype) and np.isfinite(one).all() for one in outputs)
+    spare = ~inside & (_output_is_right(copy.run) | (poisoned(copy.values) & is_unspread))
+    if reading.values.ndim > 1:
+        width = reading.values.shape[-1]
+        filled = (agrees & inside).reshape(-1, width).sum(axis=0)
+        used = np.flatnonzero(8 * filled > filled.max()).max(initial=0) + 1
+        # As in `tile[32][33]` and `tile[64][64 + 8]`. A round width with its last columns unfilled is a mistake.
+        if used & (used - 1) == 0 and width - used <= min(8, used // 2):
+            spare |= np.arange(inside.shape[1]) % width >= used
+    return spare
 
 
 def _is_regular(copy: Copy, known: Array, fit: Fit, voters: Mask, strays: Mask) -> bool:
@@ -145,7 +168,7 @@ def _by_value(copy: Copy, evidence: Evidence, judged: Mask) -> Inference:
         )
         unsure[f"{copy.source} has their values, but {reason}. Use `expect`"] = rest & evidence.present
     unsure = {reason: cells & ~nowhere for reason, cells in unsure.items()}
-    return Inference(None, None, evidence.known, nowhere, np.zeros_like(judged), unsure, other)
+    return Inference(None, None, evidence.known, nowhere, np.zeros_like(judged), unsure, other_tensor=other)
 
 
 def _other_tensor(copy: Copy, cells: Mask) -> str | None:

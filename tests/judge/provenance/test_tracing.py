@@ -160,10 +160,10 @@ def test_a_map_is_of_the_logical_tile_when_there_is_a_layout():
 
 def test_where_leaves_padding_out():
     def padded(*at):
-        return np.pad(tile(*at), ((0, 0), (0, 1)), constant_values=np.nan)
+        return np.pad(tile(*at), ((0, 0), (0, 12)), constant_values=np.nan)
 
     assert copying(B, padded).statuses() == {"wrong"}
-    found = copying(B, padded, keys={"where": "np.arange(17) < 16"})
+    found = copying(B, padded, keys={"where": "np.arange(28) < 16"})
     assert (found.statuses(), found.formula()) == ({"copied"}, "x[r][c] = B[64*bx + r][16*it + c]")
     assert found.judged_by_its_expect() == {"right"}
 
@@ -313,3 +313,20 @@ def test_the_worked_example_with_only_from_keys_points_to_b_tile(tmp_path):
     verdict = gpudbg.check(tmp_path / "from.toml", backend="cpu")
     assert [stage.status for stage in verdict.stages[1:]] == ["copied"] * 4 + ["wrong"]
     assert any("look at `b_tile` at the stage `tile`" in remark for remark in verdict.remarks)
+
+
+@pytest.mark.parametrize(
+    ("width", "rows", "output", "status"),
+    [(17, 32, np.nan, "copied"), (32, 32, np.nan, "wrong"), (16, 28, 0, "copied"), (16, 28, np.nan, "wrong")],
+)
+def test_unwritten_padding_and_unused_edges_are_not_wrong(width, rows, output, status):
+    def kernel(memory, bx, by, it):
+        tile, part = np.full((16, width), -1, np.int32).view(np.float32), memory["B"][16 * bx :, 16 * it :][:16, :16]
+        tile[: len(part), :16] = part
+        memory["C"][:] = memory["B"][0] + output
+        yield "s", {"x": simulated.shared(tile)}
+
+    stages = [simulated.stage("s", simulated.buffer("x", source="B"))]
+    rules = simulated.recipe([simulated.tensor("B"), simulated.tensor("C", "B[0]")], stages)
+    found = Investigation(rules, kernel, {"B": distinct((rows, 64)), "C": np.zeros(64)})
+    assert found.verdict.stages[1].status == status

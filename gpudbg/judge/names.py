@@ -6,6 +6,7 @@ import contextlib
 import operator
 import sys
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -19,6 +20,9 @@ from gpudbg.judge import sums
 
 PER_THREAD = frozenset({"tx", "ty", "tz", "tid", "lane", "warp", "v"})
 BUILT_IN = PER_THREAD | {"gpu", "np", "tile", "load", "gridDim", "blockDim", "bx", "by", "bz", "it"}
+
+_neighbours: dict[str, bytes] = {}
+"""The modules that models have imported from their own folders, each with the source that it had then."""
 
 
 class Dim(NamedTuple):
@@ -86,18 +90,40 @@ def defined_by(path: Path, watcher: sums.Sums) -> dict[str, Any]:
     vars(module).update({"__file__": str(path), sums.NAME: watcher})
     # dataclasses looks a class's module up by name.
     sys.modules[module.__name__] = module
-    sys.path.insert(0, str(path.parent))
     try:
-        with contextlib.redirect_stdout(sys.stderr):
+        with _importing_from(path.parent), contextlib.redirect_stdout(sys.stderr):
             exec(sums.instrumented(source, str(path), "exec"), vars(module))
     except (Exception, SystemExit) as error:
         reason = error.msg if isinstance(error, SyntaxError) else f"{type(error).__name__}: {error}"
         place = place_in(path, error) or str(path)
         raise InputError(f"the model failed: {reason}", place=place, hint="Correct the model.") from error
     finally:
-        sys.path.remove(str(path.parent))
         sys.modules.pop(module.__name__, None)
     return {name: value for name, value in vars(module).items() if not name.startswith("__") and name != sums.NAME}
+
+
+@contextlib.contextmanager
+def _importing_from(folder: Path) -> Iterator[None]:
+    """Python would keep a neighbour that has since been edited, or another model's of the same name."""
+    if any(_source_of(name, folder) != source for name, source in _neighbours.items()):
+        for name in _neighbours:
+            sys.modules.pop(name, None)
+        _neighbours.clear()
+    before = set(sys.modules)
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+        sources = ((name, _source_of(name, folder)) for name in set(sys.modules) - before)
+        _neighbours.update({name: source for name, source in sources if source is not None})
+
+
+def _source_of(module: str, folder: Path) -> bytes | None:
+    try:
+        return (folder / f"{module}.py").read_bytes()
+    except OSError:
+        return None
 
 
 def place_in(path: Path, error: BaseException) -> str | None:

@@ -92,6 +92,15 @@ def test_a_model_file_defines_names_and_its_sums_are_seen(tmp_path, capsys):
         value(of, "gram(3)")
 
 
+def test_a_model_imports_its_own_neighbour_as_it_is_now(tmp_path):
+    for name, scale in (("one", 2), ("other", 3), ("other", 40)):
+        folder = tmp_path / name
+        folder.mkdir(exist_ok=True)
+        (folder / "shared_constants.py").write_text(f"SCALE = {scale}\n")
+        (folder / "model.py").write_text("from shared_constants import SCALE\n")
+        assert value(model(model=folder / "model.py"), "SCALE").array == scale
+
+
 @pytest.mark.parametrize("text", ["x = 1\ny = (", "x = 1\nraise SystemExit", "x = 1\nimport no_such_module_here"])
 def test_a_broken_model_file_is_reported_with_its_line(tmp_path, text):
     (tmp_path / "model.py").write_text(text)

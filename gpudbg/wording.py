@@ -8,6 +8,13 @@ from pathlib import Path
 
 # All control characters but tab and line feed, those that reorder or break lines, and bytes that were not UTF-8.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# Bytes that were not UTF-8 arrive as lone surrogates. In sources they are mostly Latin-1.
+_SURROGATES = dict.fromkeys(range(0xD800, 0xE000), 0xFFFD) | {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
+
+
+def readable(text: str) -> str:
+    """With bytes that were not UTF-8 taken as Latin-1, so that it can be shown and saved."""
+    return text if text.isascii() else text.translate(_SURROGATES)
 
 
 def printable(text: str) -> str:

@@ -17,5 +17,9 @@ def test_foreign_text_cannot_steer_a_terminal(make_safe, shown):
     assert make_safe(FOREIGN) == shown
 
 
+def test_bytes_that_were_not_utf_8_are_read_as_latin_1():
+    assert wording.readable(b"caf\xe9 \xc3\xa9".decode(errors="surrogateescape") + "\ud800") == "café é\ufffd"
+
+
 def test_only_text_that_is_too_long_is_shortened():
     assert [wording.shortened(text, 6) for text in ("abcdef", "abcdefg")] == ["abcdef", "abc..."]

@@ -12,15 +12,13 @@ import msgspec
 import numpy as np
 
 from gpudbg.dtypes import Array
-
-# Bytes that were not UTF-8 arrive as lone surrogates, which JSON cannot hold. In sources they are mostly Latin-1.
-_SURROGATES = dict.fromkeys(range(0xD800, 0xE000), 0xFFFD) | {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
+from gpudbg.wording import readable
 
 
 def plain(value: Any, number_of: Callable[[Array], int]) -> Any:
     """Each array becomes its number. A dataclass's fields are left out where they are None or () by default."""
     if isinstance(value, str):
-        return value if value.isascii() else value.translate(_SURROGATES)
+        return readable(value)
     if isinstance(value, np.ndarray):
         return number_of(value)
     if value is None or isinstance(value, int):

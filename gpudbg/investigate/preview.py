@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from gpudbg.backends.base import Entry
 from gpudbg.errors import InputError
 from gpudbg.investigate.search import Investigation
-from gpudbg.judge.model import expected_visits
+from gpudbg.judge.estimate import expected_visits
 from gpudbg.recipe.expressions import evaluate_sizes
 from gpudbg.recipe.schema import Checked, Recipe
-from gpudbg.source.lexer import printable
+from gpudbg.source.lexer import excerpt
 
 _USUAL_BLOCK = Entry("", (1, 1, 1), (128, 1, 1), 32, "")
 
@@ -61,7 +61,7 @@ def preview(investigation: Investigation) -> Preview:
         ]
         visits = expected_visits(recipe, anchor.stage, shapes, {})
         stages.append(
-            StagePreview(anchor.stage.name, str(anchor.file), anchor.line, printable(anchor.text), visits, buffers)
+            StagePreview(anchor.stage.name, str(anchor.file), anchor.line, excerpt(anchor.text), visits, buffers)
         )
     stops = sum(stage.visits or 1 for stage in stages)
     one_run = runner.backend.breakpoint_seconds(_USUAL_BLOCK, [], 0)
@@ -83,4 +83,4 @@ def _item(recipe: Recipe, checked: Checked, declaration: str | None, expect: str
             if not isinstance(error.__cause__, NameError):
                 raise
     dtype = None if checked.dtype is None else checked.dtype.name
-    return Item(checked.name, checked.read, declaration and printable(declaration), dtype, shape, expect)
+    return Item(checked.name, checked.read, declaration and excerpt(declaration), dtype, shape, expect)

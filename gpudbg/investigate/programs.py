@@ -31,6 +31,7 @@ from gpudbg.recipe.schema import Buffer, Recipe
 from gpudbg.source import anchors, kernels
 from gpudbg.source.insert import insert
 from gpudbg.source.tree import SourceTree
+from gpudbg.wording import readable
 
 _DEVICE_CODE = (".nv_fatbin", ".hip_fatbin")
 
@@ -83,7 +84,7 @@ class Programs:
 
     def sources(self) -> dict[str, str]:
         files = dict.fromkeys(place.file for place in self.places().values())
-        return {file: _readable(self.tree.files[Path(file)]) for file in files}
+        return {file: readable(self.tree.files[Path(file)]) for file in files}
 
     def stops(self) -> dict[str, Stopping]:
         if self.is_users:
@@ -205,8 +206,3 @@ def _with_switches(subject: Subject, env: Mapping[str, str]) -> Subject:
 def _holds(binary: Path, kernel: str, sections: Sequence[str]) -> bool:
     with binary.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image:
         return image.find(kernel.encode()) >= 0 and any(image.find(name.encode()) >= 0 for name in sections)
-
-
-def _readable(text: str) -> str:
-    """Bytes that were not UTF-8 are taken as Latin-1."""
-    return re.sub("[\udc80-\udcff]", lambda byte: chr(ord(byte[0]) - 0xDC00), text)

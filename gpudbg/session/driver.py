@@ -21,6 +21,7 @@ from gpudbg.session.registry import Cue, Reply
 from gpudbg.session.rejudge import rejudged
 from gpudbg.session.stepper import Stepper
 from gpudbg.view.atlas import ENDS, Atlas, Spot
+from gpudbg.wording import readable
 
 if TYPE_CHECKING:
     from gpudbg.session.session import Session
@@ -221,7 +222,7 @@ class Driver:
 def _add_source(investigation: Investigation, file: str | None) -> None:
     """A step or a fault can lie in a header that has no stage."""
     if file and (text := investigation.runner.programs.tree.files.get(Path(file))):
-        investigation.capture.sources.setdefault(file, text.encode(errors="surrogateescape").decode(errors="replace"))
+        investigation.capture.sources.setdefault(file, readable(text))
 
 
 def _landing(capture: Capture, awaited: Spot | None) -> Spot | None:

@@ -12,7 +12,7 @@ from gpudbg.recipe.reads import root_name
 from gpudbg.recipe.schema import Recipe, Stage
 from gpudbg.source import kernels, scope
 from gpudbg.source.breaks import NoBreakpoint, break_lines
-from gpudbg.source.lexer import printable
+from gpudbg.source.lexer import excerpt
 from gpudbg.source.matches import Match, Query, line_match, source_line
 from gpudbg.source.outline import Function
 from gpudbg.source.points import Point
@@ -148,7 +148,7 @@ class _Finder:
         rows = [f"  {number}. {self._row(match.file, match.line)}" for number, match in enumerate(matches[:_LISTED], 1)]
         by_file = " or `file`" if len({match.file for match in matches}) > 1 else ""
         raise InputError(
-            f"the stage `{stage.name}`: `{printable(query.text)}` matches {count}{wanted}",
+            f"the stage `{stage.name}`: `{excerpt(query.text)}` matches {count}{wanted}",
             place=stage.place,
             detail="\n".join(rows + ["  ..."] * (len(matches) > _LISTED)),
             hint=f"Give more of the statement's text, or pick one with `occurrence = N`{by_file}.",
@@ -196,7 +196,7 @@ class _Finder:
             message = f"the stage `{stage.name}` has no `before`, `after` or `line`"
             hint = f"Say where it is with one of those keys, or put `{query.text}, variable);` in the kernel."
         else:
-            message = f"the stage `{stage.name}`: `{printable(query.text)}` matches nothing"
+            message = f"the stage `{stage.name}`: `{excerpt(query.text)}` matches nothing"
             hint = "Copy the text from the statement. If it is in a header that is not found, add that to `sources`."
         return InputError(message, place=stage.place, detail=detail if nearest else None, hint=hint)
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
+from gpudbg.wording import readable
+
 _COMMENT = r"//(?:[^\n\\]+|\\\n?)*|/\*[\s\S]*?(?:\*/|\Z)"
 _STRING = r'"(?:[^"\\\n]|\\[\s\S])*"'
 _LITERAL = (
@@ -25,9 +27,9 @@ def without_comments(text: str) -> str:
     return _TOKEN.sub(lambda token: _blank(token[0]) if token["comment"] else token[0], text)
 
 
-def printable(text: str) -> str:
-    """Source text on one line, with bytes that were not UTF-8 taken as Latin-1."""
-    return re.sub("[\udc80-\udcff]", lambda byte: chr(ord(byte[0]) - 0xDC00), " ".join(text.split()))
+def excerpt(text: str) -> str:
+    """Source text on one line, for a message."""
+    return readable(" ".join(text.split()))
 
 
 def kernel_strings(python: str) -> str:
@@ -102,7 +104,7 @@ class Tokens:
         return len(self.text[self.line_starts[self.line(index) - 1] : self.starts[index]].expandtabs())
 
     def source(self, first: int, last: int) -> str:
-        return printable(self.code[self.starts[first] : self.end(last)])
+        return excerpt(self.code[self.starts[first] : self.end(last)])
 
     def directives_in(self, start: int, end: int) -> list[Directive]:
         low, high = (bisect_left(self.directives, offset, key=lambda each: each.start) for offset in (start, end))

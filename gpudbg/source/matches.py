@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from gpudbg.source.lexer import printable, without_comments
+from gpudbg.source.lexer import excerpt, without_comments
 from gpudbg.source.outline import Function, Outline
 from gpudbg.source.points import Point
 from gpudbg.source.statements import Statement
@@ -82,7 +82,7 @@ def line_match(outline: Outline, line: int) -> Match:
 
 
 def source_line(outline: Outline, line: int) -> str:
-    return printable(outline.tokens.text[outline.tokens.line_starts[line - 1] :].partition("\n")[0])
+    return excerpt(outline.tokens.text[outline.tokens.line_starts[line - 1] :].partition("\n")[0])
 
 
 def _where(outline: Outline, offset: int) -> str:

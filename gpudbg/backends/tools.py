@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -34,8 +33,3 @@ def output_of(*words: str) -> str | None:
     except (OSError, subprocess.TimeoutExpired):
         return None
     return output if code == 0 else None
-
-
-def version_of(words: Sequence[str]) -> str | None:
-    number = re.search(r"(?<![\w.-])\d+\.\d+(?:\.\d+)?", output_of(*words, "--version") or "")
-    return number[0] if number else None

@@ -68,16 +68,12 @@ class Packer:
     def _add_large(self, array: Array, dtype: str) -> int:
         octets = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         for number, entry in enumerate(self.entries):
-            if (entry.shape, entry.dtype) == (array.shape, dtype) and _equal(self.members[entry.member], octets):
+            is_alike = (entry.shape, entry.dtype) == (array.shape, dtype)
+            if is_alike and dtypes.same_bits(np.asarray(self.members[entry.member]), octets):
                 return number
         self.entries.append(Entry(len(self.members), 0, dtype, array.shape))
         self.members.append(octets)
         return len(self.entries) - 1
-
-
-def _equal(one: bytearray | Array, other: Array) -> bool:
-    """A piece at a time, since arrays that differ mostly do so early."""
-    return all(np.array_equal(one[at : at + MIB], other[at : at + MIB]) for at in range(0, len(other), MIB))
 
 
 def member_name(number: int) -> str:

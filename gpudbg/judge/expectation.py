@@ -135,18 +135,16 @@ class Moment:
         parts = self._per_group(text, placement, "expect", buffer)
         placement = self._place(buffer, parts[0][1].array.shape)
         stored = self._stored(parts, placement, "expect", buffer)
-        return Value(
-            stored, max(value.terms for _, value in parts), parts[0][1].product if len(parts) == 1 else None
-        ), placement
+        product = parts[0][1].product if len(parts) == 1 else None
+        return Value(stored, max(value.terms for _, value in parts), product), placement
 
     def _where(self, buffer: Buffer, text: str, placement: Placement | None) -> Mask:
         """A mask of the logical tile, unless its names or its shape show that it means the cells as they are stored."""
         reading = self.visit.buffers[buffer.name]
-        by_thread = (syntax.names(text) & names.PER_THREAD) - {"warp"} or self._varies(text)
-        if reading.space == "thread" and by_thread and placement and placement.group != 1:
-            return np.not_equal(self._cells(buffer, "where", text, None).array, 0)
-        if reading.space == "thread" and placement and placement.group is None and "warp" in syntax.names(text):
-            return np.not_equal(self._cells(buffer, "where", text, None).array, 0)
+        if reading.space == "thread" and placement and placement.group != 1:
+            differing_in_a_tile = names.PER_THREAD if placement.group is None else names.PER_THREAD - {"warp"}
+            if syntax.names(text) & differing_in_a_tile or self._varies(text):
+                return np.not_equal(self._cells(buffer, "where", text, None).array, 0)
         parts = self._per_group(text, placement, "where", buffer)
         mask = parts[0][1].array
         if placement and len(parts) == 1 and mask.shape == reading.values.shape != placement.logical_shape:

@@ -9,11 +9,7 @@ import numpy as np
 from gpudbg.dtypes import Array
 from gpudbg.errors import InputError
 from gpudbg.geometry import Dim3
-from gpudbg.judge.layouts.placing import Shape, broadcasts
-
-
-def _squeezed(shape: Shape) -> Shape:
-    return tuple(size for size in shape if size != 1)
+from gpudbg.judge.layouts.placing import Shape, broadcasts, squeezed
 
 
 def _is_ambiguous(given: Shape, shape: Shape) -> bool:
@@ -25,8 +21,8 @@ def fit_array(array: Array, shape: Shape) -> Array | None:
     """For one array a block, or a tensor. None when it does not fit."""
     if array.shape == shape:
         return array
-    one_is_flat = min(len(_squeezed(array.shape)), len(_squeezed(shape))) <= 1
-    if _squeezed(array.shape) == _squeezed(shape) or (one_is_flat and array.size == math.prod(shape)):
+    one_is_flat = min(len(squeezed(array.shape)), len(squeezed(shape))) <= 1
+    if squeezed(array.shape) == squeezed(shape) or (one_is_flat and array.size == math.prod(shape)):
         return array.reshape(shape)
     if broadcasts(array.shape, shape) and not _is_ambiguous(array.shape, shape):
         return np.broadcast_to(array, shape)
@@ -38,7 +34,7 @@ def fit_threads(array: Array, shape: Shape, block: Dim3) -> Array | None:
     threads, values = shape
     if array.shape == shape:
         return array
-    if values == 1 and _squeezed(array.shape) in (_squeezed((threads,)), _squeezed(block[::-1])):
+    if values == 1 and squeezed(array.shape) in (squeezed((threads,)), squeezed(block[::-1])):
         return array.reshape(shape)
     if array.ndim > 2 and array.shape[0] in (1, threads) and math.prod(array.shape[1:]) in (1, values):
         array = array.reshape(array.shape[0], -1)

@@ -84,7 +84,9 @@ def mark(model: Model, stages: dict[str, Stage], visits: list[Visit]) -> None:
     earlier: list[Reading] = []
     marked: set[tuple[str, str]] = set()
     untraced: deque[Moment] = deque(maxlen=VISITS_LOOKED_BACK)
-    for visit in (visit for visit in visits if visit.stage in stages):
+    for visit in visits:
+        if visit.stage not in stages:
+            continue
         moment, wrong = Moment(model, stages[visit.stage], visit), wrong_buffers(visit)
         untraced.append(moment)
         while wrong and untraced:

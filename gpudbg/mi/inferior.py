@@ -19,14 +19,15 @@ _MOST_INTERPRETERS = 4
 
 def resolve(words: Sequence[str], cwd: Path, env: Mapping[str, str]) -> list[str]:
     """The words with an absolute executable first. A debugger cannot load a script, so that gets its interpreter."""
-    name, *arguments = words
+    command = list(words)
     for _ in range(1 + _MOST_INTERPRETERS):
-        program = _find(name, cwd, env)
+        program = _find(command[0], cwd, env)
         with program.open("rb") as file:
             start = file.readline(256)
         if not start.startswith(b"#!"):
-            return [str(program), *arguments]
-        name, *arguments = *os.fsdecode(start[2:]).strip().split(None, 1), str(program), *arguments
+            return [str(program), *command[1:]]
+        interpreter = os.fsdecode(start[2:]).strip().split(None, 1)
+        command = [*interpreter, str(program), *command[1:]]
     raise InputError(f"the script `{words[0]}` names no interpreter that can run it", hint="Correct its `#!` line.")
 
 

@@ -41,15 +41,13 @@ def check_read(expression: str, place: str | None = None, key: str = "read") -> 
     if key != "vars" and is_hardware_place(expression):
         return
     if fault := _fault(_TOKEN.findall(expression)):
-        alone = " A register or an LDS offset stands alone: `$v4`, `$a[0:3]`, `local#0x400`."
-        raise InputError(
-            f"`{key}` cannot be {expression!r}: it has {fault}",
-            place=place,
-            hint="Use only names, members, subscripts, casts and arithmetic. "
+        hint = (
+            "Use only names, members, subscripts, casts and arithmetic. "
             "For anything else, put the value in a variable in the kernel and read that."
-            + alone
-            * bool(re.search("[$#]", expression)),
         )
+        if re.search("[$#]", expression):
+            hint += " A register or an LDS offset stands alone: `$v4`, `$a[0:3]`, `local#0x400`."
+        raise InputError(f"`{key}` cannot be {expression!r}: it has {fault}", place=place, hint=hint)
 
 
 def root_name(expression: str) -> str | None:

@@ -31,4 +31,6 @@ def hides_includes(flag: str) -> bool:
 
 
 def join_flag(option: str | None, value: str) -> list[str]:
-    return [value] if option is None else [f"-I{value}"] if option == "-I" else [option, value]
+    if option is None:
+        return [value]
+    return [f"-I{value}"] if option == "-I" else [option, value]

@@ -40,9 +40,8 @@ def why_unseen(tree: SourceTree, point: Point, name: str) -> tuple[str, str] | N
         return f"is declared at {where}, in a block that has ended", "Move the stage into that block."
     if any("##" in tree.files[file] for file in tree.own_files) and _calls_macro(point):
         return None
-    return f"is not in scope at {function.file.name}:{point.line}", suggest(
-        name, declared_names(point), "variables there"
-    )
+    hint = suggest(name, declared_names(point), "variables there")
+    return f"is not in scope at {function.file.name}:{point.line}", hint
 
 
 def _calls_macro(point: Point) -> bool:

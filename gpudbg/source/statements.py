@@ -124,9 +124,8 @@ class _Parser:
         tokens = self._tokens
         left, entered = tokens.branch_at(tokens.starts[index - 1]), tokens.branch_at(tokens.starts[index])
         between = tokens.directives_in(tokens.starts[index - 1], tokens.starts[index])
-        if self._body_branches.isdisjoint(set(left) - set(entered)) or not any(
-            each.name.startswith("el") for each in between
-        ):
+        has_else = any(each.name.startswith("el") for each in between)
+        if not has_else or self._body_branches.isdisjoint(set(left) - set(entered)):
             return False
         self._body_branches.update(set(entered) - set(left))
         return True
@@ -188,15 +187,13 @@ class _Parser:
             return False
         if tokens[following] == "{":
             return True
-        if not tokens[following].isidentifier() and tokens[following] != "*":
+        if not tokens[following].isidentifier():
             return False
-        is_indented = tokens.line(following) > tokens.line(following - 1) and tokens.column(following) > tokens.column(
-            head
-        )
-        is_loop = _LOOP_MACRO.search(tokens[head].upper())
-        return bool(
-            tokens[following] != "*" and (is_loop or (is_indented and not tokens[head].startswith(("__", "align"))))
-        )
+        if _LOOP_MACRO.search(tokens[head].upper()):
+            return True
+        is_below = tokens.line(following) > tokens.line(following - 1)
+        is_attribute = tokens[head].startswith(("__", "align"))
+        return is_below and tokens.column(following) > tokens.column(head) and not is_attribute
 
     def _lambdas(self, owner: Statement, index: int, stop: int) -> None:
         """Adds the braces that hold statements. Those of an initialiser hold no semicolon."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import parse_qs, unquote
 
 from gpudbg import dtypes
+from gpudbg.backends.arguments import NamedArguments
 from gpudbg.backends.base import Argument, Missing
 from gpudbg.backends.datatypes import scalar_dtype
 from gpudbg.backends.gdb import GdbTarget
@@ -16,20 +17,22 @@ from gpudbg.backends.rocm.code_object import CodeObject, Slot
 from gpudbg.backends.rocm.memory import Address, Memory
 from gpudbg.backends.rocm.waves import Dispatch
 from gpudbg.backends.symbols import parameter_types
-from gpudbg.errors import InputError, ToolError, suggest
+from gpudbg.errors import ToolError
 from gpudbg.mi.records import console
 
 _SYMBOL = re.compile(r"^(.+?)(?: \+ \d+)? in section \S+ of (.+)", re.MULTILINE)
 
 
-class Kernel:
+class Kernel(NamedArguments):
     """Its methods need a wave at the entry to be selected."""
 
+    HINT_WITHOUT_STAND_IN = (
+        "Add `-g` to the program's build (the kernel stays optimised), or give the tensor's position with `arg`."
+    )
+
     def __init__(self, target: GdbTarget, memory: Memory, dispatch: Dispatch) -> None:
-        self._target, self._memory, self._dispatch = target, memory, dispatch
-        self._stand_ins: dict[str, str] = {}
-        """The debugger's expression for each argument."""
-        self._names: list[str] = []
+        super().__init__(target)
+        self._memory, self._dispatch = memory, dispatch
         asked = f"info symbol {dispatch.code:#x}"
         replies = target.debugger.send([console(asked), console(f"with print demangle off -- {asked}")])
         plain, mangled = (_SYMBOL.search(reply.printed) for reply in replies)
@@ -85,25 +88,6 @@ class Kernel:
         )
         self._names = [name for name in names if name]
         return [self._argument(*parts) for parts in zip(names, types, slots, strict=True)]
-
-    def address_of(self, expression: str) -> int:
-        root = next((name for name in re.findall(r"\w+", expression) if name in self._names), None)
-        if root is None:
-            hint = suggest(expression, self._names, "arguments")
-            raise InputError(f"the kernel has no argument `{expression}`", hint=hint)
-        if root not in self._stand_ins:
-            raise InputError(
-                f"the program has no debug information about the type of `{root}`, so `{expression}` cannot be read",
-                hint="Add `-g` to its build (the kernel stays optimised), or give the tensor's position with `arg`.",
-            )
-        text = re.sub(r"(?<![\w.>])[A-Za-z_]\w*", lambda name: self._stand_ins.get(name[0], name[0]), expression)
-        found = self._target.describe(text)
-        is_address = found is not None and (found.pointer or (found.size == 8 and not found.shape))
-        address = self._target.number(found.expression) if found and is_address else None
-        if address is None:
-            reason = self._target.evaluate(text).error or "it is not a pointer"
-            raise InputError(f"cannot read `{expression}` at launch: {reason}", hint="Correct the tensor's `read`.")
-        return address
 
     def _argument(self, name: str | None, type_name: str, slot: Slot) -> Argument:
         address = self._dispatch.arguments + slot.offset

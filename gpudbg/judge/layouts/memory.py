@@ -10,7 +10,7 @@ from gpudbg import dtypes
 from gpudbg.dtypes import Array, DType
 from gpudbg.errors import InputError
 from gpudbg.judge.layouts import cute
-from gpudbg.judge.layouts.placing import Placement, Shape, broadcasts, show
+from gpudbg.judge.layouts.placing import Placement, Shape, broadcasts, show, squeezed
 
 
 def is_padded(stored: Shape, logical: Shape | None) -> bool:
@@ -48,7 +48,7 @@ def place_layout(layout: cute.Layout, stored: Shape, logical: Shape | None, dtyp
             hint="Correct the layout, or the buffer's `shape` or `dtype`.",
         )
     offsets = layout.offsets()
-    if logical and _squeezed(logical) == _squeezed(layout.shape):
+    if logical and squeezed(logical) == squeezed(layout.shape):
         offsets = offsets.reshape(logical)
     elif logical and not broadcasts(logical, layout.shape):
         raise InputError(
@@ -57,10 +57,6 @@ def place_layout(layout: cute.Layout, stored: Shape, logical: Shape | None, dtyp
         )
     repeats = math.prod(size for mode in layout.modes for size, stride in mode if stride == 0)
     return _inverted(offsets, stored, repeats)
-
-
-def _squeezed(shape: Shape) -> Shape:
-    return tuple(size for size in shape if size != 1)
 
 
 def _inverted(offsets: Array, stored: Shape, repeats: int = 1) -> Placement:

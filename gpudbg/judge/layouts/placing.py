@@ -24,6 +24,10 @@ def show(shape: Shape) -> str:
     return " x ".join(map(str, shape)) or "a scalar"
 
 
+def squeezed(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
+
+
 def broadcasts(shape: Shape | None, to: Shape) -> bool:
     """Whether an `expect` of that shape, or none at all, can stand for a tile of shape `to`."""
     return shape is None or (

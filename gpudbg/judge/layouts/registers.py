@@ -13,6 +13,7 @@ from gpudbg.errors import InputError
 from gpudbg.judge.layouts import cute, fragments
 from gpudbg.judge.layouts.fragments import Fragment
 from gpudbg.judge.layouts.placing import Placement, Shape, show
+from gpudbg.judge.whereabouts import plural
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,8 @@ def parse_named(text: str) -> Named:
         suffixes.add(words.pop())
     name, orders = ".".join(words), suffixes - {"colmajor"}
     fragments.element_widths(name)
-    if len(orders) > (words[-1] == "b"):
+    most_orders = 1 if words[-1] == "b" else 0
+    if len(orders) > most_orders:
         raise InputError(f"`{text}` has a suffix too many", hint="Only a B operand takes one of `.kn` and `.nk`.")
     return Named(name, min(orders, default=None), "colmajor" in suffixes)
 
@@ -121,7 +123,7 @@ def _covering(named: Named, choices: list[Fragment], copies: int, logical: Shape
     ]
     if not fitting:
         raise InputError(
-            f"the variable holds {copies} `{named.name}` fragment{'s' * (copies > 1)} of {show(choices[0].shape)}, "
+            f"the variable holds {plural(copies, f'`{named.name}` fragment')} of {show(choices[0].shape)}, "
             f"which cannot make up the {show(logical)} that `expect` gives",
             hint=f"Make `expect` the tile that {choices[0].threads} threads hold together.",
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -106,9 +107,12 @@ def _narrowed(case: Case) -> str | None:
     if case.holds(lambda cells: np.trunc(numbers(cells.of(case.expected))), EXACT):
         return "the values have lost their fractions, as in a conversion to an integer or an integer division"
     for narrow in _NARROW_INTEGERS:
-        cut = lambda cells: dtypes.widen(cells.of(case.expected)).astype(np.int64).astype(narrow)  # noqa: B023, E731
-        if case.holds(cut, EXACT):
+        if case.holds(partial(_wrapped, case.expected, narrow), EXACT):
             if narrow.kind == "u" and (case.wanted < 0).all():
                 return f"negative values were read as {narrow.name}"
             return f"the values have wrapped round, as in {narrow.name}"
     return None
+
+
+def _wrapped(expected: Array, narrow: DType, cells: Cells) -> Array:
+    return dtypes.widen(cells.of(expected)).astype(np.int64).astype(narrow)

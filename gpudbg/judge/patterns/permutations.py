@@ -86,7 +86,7 @@ def _same_values(case: Case) -> bool:
         error = np.where(differs[piece] & np.isfinite(error), error, 0).astype(np.float64).ravel()
         drift, squares = drift + error.sum(), squares + np.square(error).sum()
     # A permutation keeps the sum. This spares most other cases the sort.
-    if not abs(drift) <= 0.05 * math.sqrt(squares):
+    if not (differs.any() and abs(drift) <= 0.05 * math.sqrt(squares)):
         return False
     got, wanted = (_in_order(case, values, differs) for values in (case.actual, case.expected))
     limit = case.evidence.limit

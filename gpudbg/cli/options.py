@@ -13,7 +13,7 @@ import click
 from gpudbg.backends.registry import NAMES
 from gpudbg.errors import InputError
 from gpudbg.investigate.options import DEFAULT_TIMEOUT, INPUTS, METHODS, Options, parse_block
-from gpudbg.recipe.load import parse_override
+from gpudbg.recipe.params import parse_override
 
 File = click.Path(dir_okay=False, path_type=Path)
 

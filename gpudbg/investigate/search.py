@@ -18,7 +18,7 @@ from gpudbg.investigate.options import Options
 from gpudbg.investigate.runner import Runner, Stopped
 from gpudbg.judge import provenance, reruns
 from gpudbg.judge.conclusion import conclude
-from gpudbg.judge.model import expected_visits
+from gpudbg.judge.estimate import expected_visits
 from gpudbg.judge.sequence import exit_of, status_of
 from gpudbg.progress import Progress
 from gpudbg.recipe.schema import Recipe

@@ -19,7 +19,6 @@ from gpudbg.capture.model import Capture, Launch, Reading, Run
 from gpudbg.dtypes import Array
 from gpudbg.errors import InputError
 from gpudbg.judge import names, sums, syntax
-from gpudbg.judge.estimate import expected_visits as expected_visits
 from gpudbg.recipe.expressions import evaluate
 from gpudbg.recipe.schema import Recipe
 

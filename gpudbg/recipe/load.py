@@ -13,14 +13,12 @@ from typing import Any, get_args
 from gpudbg import geometry
 from gpudbg.errors import InputError, suggest
 from gpudbg.geometry import Dim3
-from gpudbg.recipe.params import parse_override, read_legal, read_params
+from gpudbg.recipe.params import read_legal, read_params
 from gpudbg.recipe.pipeline import read_stages, read_tensors
 from gpudbg.recipe.places import key_lines
 from gpudbg.recipe.program import existing_path, read_harness, read_program
 from gpudbg.recipe.schema import FORMAT, Inputs, Param, Recipe, Tensor
 from gpudbg.recipe.table import Table
-
-__all__ = ["load_recipe", "parse_override", "parse_recipe", "read_text"]
 
 _LARGEST = 4 << 20
 _SYNTAX_HINTS = (

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from gpudbg.errors import InputError
 from gpudbg.recipe.keys import KEYS
-from gpudbg.recipe.load import load_recipe, parse_override, parse_recipe
+from gpudbg.recipe.load import load_recipe, parse_recipe
+from gpudbg.recipe.params import parse_override
 from gpudbg.recipe.write import Draft
 from tests import machine
 

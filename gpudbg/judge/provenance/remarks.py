@@ -46,7 +46,7 @@ def about(copy: Copy, evidence: Evidence, found: Inference, formula: str | None)
 
 def _provisos(copy: Copy, evidence: Evidence, fit: Fit) -> Iterator[str]:
     if evidence.lag:
-        yield f", with {copy.source} as it was {evidence.lag} visit{'s' * (evidence.lag > 1)} before its latest"
+        yield f", with {copy.source} as it was {plural(evidence.lag, 'visit')} before its latest"
     if any(axis.start is None for axis in fit.axes):
         yield ", where ? follows no rule in the block and the iteration"
     if copy.run.launch and copy.source in copy.run.at_launch:

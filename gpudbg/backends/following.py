@@ -12,6 +12,7 @@ from typing import Any
 from gpudbg.backends.base import Ended
 from gpudbg.backends.calls import Call, Kind, Memory, Moment
 from gpudbg.backends.gdb import GdbTarget, Halt
+from gpudbg.backends.symbols import plain_name
 from gpudbg.verdict import Fault
 
 if platform.machine() == "aarch64":
@@ -23,7 +24,7 @@ else:
 
 _AWAITED: tuple[Kind, ...] = ("start", "allocate", "create stream")
 _RUNTIME_CALL = re.compile(r"cuda[A-Z][A-Za-z0-9]+")
-_PLUMBING = re.compile(r"\?\?|_*cu(?:da)?[A-Z]|libcudart|cudbg|gpudbg_cpu")
+_PLUMBING = re.compile(r"\?\?|_*cu(?:da)?[A-Z]|libcudart|cudbg|\w*__device_stub|gpudbg_cpu")
 _PER_THREAD_STREAM = 2
 UNNAMED = "driver error"
 
@@ -168,8 +169,10 @@ class GdbFollower(GdbTarget):
         inside = next((depth for depth, name in enumerate(names) if not _PLUMBING.match(name)), len(names))
         # The program called the runtime, which called the driver.
         call.name = next((found[0] for name in names[:inside] if (found := _RUNTIME_CALL.match(name))), call.name)
-        stubs = [depth + 2 for depth, name in enumerate(names) if "__device_stub" in name]
-        call.caller = next((name for name in names[max([inside, *stubs]) :] if not _PLUMBING.match(name)), None)
+        # nvcc's launch stub has the kernel's name in its own, and so has the function that calls it.
+        stubs = " ".join(name for name in names if "__device_stub" in name)
+        callers = (plain_name(name) for name in names[inside:] if not _PLUMBING.match(name))
+        call.caller = next((name for name in callers if name.rpartition("::")[2] not in stubs), None)
         for frame in self.caller_frames(frames)[:1]:
             call.file, call.line, call.caller = (
                 frame.get("fullname") or frame["file"],

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import shutil
 import sys
 import textwrap
@@ -18,6 +17,7 @@ from gpudbg.judge.whereabouts import plural
 from gpudbg.scan.api import scan
 from gpudbg.scan.program import Request
 from gpudbg.scan.report import Event, Report
+from gpudbg.wording import on_one_line, relative_place
 
 _FIRST_EVENTS, _LAST_EVENTS = 16, 8
 _COLOURS = {"clean": "green", "inconclusive": "yellow"}
@@ -76,8 +76,9 @@ def _lines(report: Report) -> Iterator[str]:
     yield f"{verdict}   {plural(len(report.findings), 'finding') if report.findings else 'no finding'}, {launches}"
     for found in report.findings:
         yield ""
+        place = _place(found.file, found.line) or on_one_line(f"in {found.function}()" if found.function else "")
         doubt = " (a suspicion)" if found.suspicion else ""
-        yield f"  {click.style(found.kind, bold=True)}{doubt}   {_place(found.file, found.line)}".rstrip()
+        yield f"  {click.style(found.kind, bold=True)}{doubt}   {place}".rstrip()
         rows = {"what": found.message, "evidence": found.evidence, "fix": found.fix}
         yield from (_row(f"    {label}", text) for label, text in rows.items() if text)
     notes = [*(("  unseen", text) for text in report.reasons), *(("  note", text) for text in report.remarks)]
@@ -87,7 +88,9 @@ def _lines(report: Report) -> Iterator[str]:
 
 
 def _timeline(events: tuple[Event, ...]) -> Iterator[str]:
-    rows = [(_place(each.file and Path(each.file).name, each.line), _safe(each.call), _what(each)) for each in events]
+    rows = [
+        (_place(each.file and Path(each.file).name, each.line), on_one_line(each.call), _what(each)) for each in events
+    ]
     if (left_out := len(rows) - _FIRST_EVENTS - _LAST_EVENTS) > 1:
         rows[_FIRST_EVENTS:-_LAST_EVENTS] = [("", "...", f"{left_out:,} more; --json has them all")]
     places, calls = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))
@@ -97,22 +100,14 @@ def _timeline(events: tuple[Event, ...]) -> Iterator[str]:
 
 
 def _what(event: Event) -> str:
-    return _safe(event.what) + (f"  ({event.times:,} times)" if event.times > 1 else "")
+    return on_one_line(event.what) + (f"  ({event.times:,} times)" if event.times > 1 else "")
 
 
 def _row(label: str, text: str) -> str:
     """A log is read with grep, so a sentence stays on one line there."""
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000
-    return textwrap.fill(_safe(text), max(width, 40), initial_indent=label.ljust(14), subsequent_indent=" " * 14)
+    return textwrap.fill(on_one_line(text), max(width, 40), initial_indent=label.ljust(14), subsequent_indent=" " * 14)
 
 
 def _place(file: str | None, line: int | None) -> str:
-    if not file:
-        return ""
-    path = Path(file)
-    return _safe(f"{path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path}:{line}")
-
-
-def _safe(text: str) -> str:
-    """A program's own text must not steer the terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
+    return on_one_line(relative_place(file, line))

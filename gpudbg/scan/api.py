@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpudbg.backends.base import Ended
+from gpudbg.backends.calls import Call
 from gpudbg.investigate.options import Options
 from gpudbg.judge.whereabouts import listing
 from gpudbg.progress import Progress
@@ -64,7 +65,9 @@ def _outcome(findings: list[Finding], reasons: list[str]) -> Outcome:
 
 def _found(finding: Finding) -> Found:
     file, line = (finding.at.file, finding.at.line) if finding.at else (None, None)
-    return Found(finding.kind, finding.message, file, line, finding.evidence, finding.fix or None, finding.is_suspicion)
+    function = finding.at.caller if isinstance(finding.at, Call) else None
+    fix = finding.fix or None
+    return Found(finding.kind, finding.message, file, line, function, finding.evidence, fix, finding.is_suspicion)
 
 
 def _reasons(timeline: Timeline, control: Timeline | None) -> Iterator[str]:

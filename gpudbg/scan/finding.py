@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from gpudbg.backends.calls import Call
 from gpudbg.scan.timeline import Allocation, Spot
 from gpudbg.verdict import Fault
+from gpudbg.wording import short_place
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,7 @@ class Finding:
 
 
 def place(call: Call) -> str:
-    if call.file:
-        return f"{Path(call.file).name}:{call.line}"
-    return f"{call.caller}()" if call.caller else "an unknown place"
+    return short_place(call.file, call.line) or (f"{call.caller}()" if call.caller else "an unknown place")
 
 
 def origin(allocation: Allocation) -> str:

@@ -14,6 +14,8 @@ class Found(msgspec.Struct, frozen=True):
     message: str
     file: str | None
     line: int | None
+    function: str | None
+    """The one that made the call."""
     evidence: str | None
     fix: str | None
     suspicion: bool

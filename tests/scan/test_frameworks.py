@@ -9,7 +9,7 @@ import pytest
 import gpudbg
 from gpudbg.backends import python
 from gpudbg.backends.base import Command
-from gpudbg.backends.cuda.frameworks import CompiledString, NumbaArray, declared_parameters
+from gpudbg.backends.cuda.frameworks import CompiledString, NumbaArray, declared_parameters, numba_statement
 from gpudbg.errors import InputError
 from gpudbg.recipe.load import parse_recipe
 from gpudbg.scan import sketch
@@ -80,6 +80,13 @@ def test_a_triton_kernel_has_its_names_and_types_in_the_cache(cupy_cache, monkey
 def test_a_numba_array_takes_five_words_and_two_an_axis():
     array = NumbaArray.parse("Array<float, 2, C, mutable, aligned>")
     assert (array.element, array.words, array.is_row_major) == ("float", 9, True)
+
+
+def test_a_numba_stop_is_not_put_on_the_part_of_a_loop_that_was_moved_above_the_barrier():
+    tables, high = (machine.FIXTURES / "scan" / "numba_lines.txt").read_text(), 0x7FFD << 32
+    assert numba_statement(tables, high | 0x9F7AE290) == high | 0x9F7AF1A0
+    assert numba_statement(tables, high | 0x9F7B29B0) == high | 0x9F7B29B0
+    assert numba_statement(tables, 16) is None
 
 
 def test_a_stage_after_a_python_statement_stops_at_the_next():

@@ -30,7 +30,7 @@ _SETUP = (
 _GUARD, _GUARDED = 256, ("cuMemAlloc_v2", "cuMemAllocManaged")
 _STREAM_IN_CONFIG = 32
 """The offset in a CUlaunchConfig."""
-_DRIVER = re.compile(r"libcuda\.so|libcudart|^$")
+_DRIVER = re.compile(r"libcuda\.so|libcudart")
 _LIBRARY = re.compile(r"libtorch_|libc10|libcu(?:blas|dnn|fft|rand|sparse|solver|tensor)|libnccl|libtensorflow|jax|xla")
 _FRAMEWORK_KERNEL = re.compile(r"cupyx?_")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import difflib
+import itertools
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -51,6 +52,23 @@ class NumbaArray:
     @property
     def words(self) -> int:
         return self.DATA + 1 + 2 * self.axes
+
+
+def numba_statement(line_tables: str, address: int) -> int | None:
+    """Where the line that the debugger puts at `address` really begins, by `maint info line-table`.
+
+    Numba gives a loop's line to a few instructions among the statements before it, even before a barrier.
+    """
+    for table in line_tables.split("objfile:"):
+        found = re.findall(r"^\d+\s+(\d+)\s+(0x[0-9a-f]+)", table, re.MULTILINE)
+        # Some releases print only the low half of a device address.
+        rows = sorted((address >> 32 << 32 | int(at, 16), int(line)) for line, at in found)
+        runs = [next(run) for _, run in itertools.groupby(rows, key=lambda row: row[1])]
+        if (line := next((line for at, line in rows if at == address), None)) is not None:
+            previous = max((other for _, other in runs if other < line), default=line)
+            start = next(at for at, other in runs if other == previous)
+            return next((at for at, other in runs if other == line and at >= start), None)
+    return None
 
 
 Declared = tuple[tuple[str | None, str], ...]

@@ -31,7 +31,7 @@ from gpudbg.backends.base import (
 from gpudbg.backends.cuda.arguments import KernelEntry
 from gpudbg.backends.cuda.calls import HostCopier
 from gpudbg.backends.cuda.faults import fault_at, late_fault
-from gpudbg.backends.cuda.frameworks import CompiledString
+from gpudbg.backends.cuda.frameworks import CompiledString, numba_statement
 from gpudbg.backends.cuda.memory import Memory
 from gpudbg.backends.cuda.sites import Sites
 from gpudbg.backends.cuda.variables import Variables, lanes_of
@@ -40,7 +40,7 @@ from gpudbg.backends.datatypes import Described
 from gpudbg.backends.gdb import Breakpoint, GdbTarget, Halt
 from gpudbg.backends.symbols import names_kernel, plain_name
 from gpudbg.backends.turns import gpu_turn
-from gpudbg.errors import ToolError
+from gpudbg.errors import InputError, ToolError
 from gpudbg.geometry import Dim3, Space
 from gpudbg.mi.records import console, quote
 from gpudbg.verdict import Fault
@@ -133,7 +133,8 @@ class CudaTarget(GdbTarget):
         census = (TrapCensus if self.has_python else AddressCensus)(self, self._grid_id, block)
         # From sm_80 on, the driver keeps the first KiB of a block's shared memory.
         reserved = 1024 if int(re.sub(r"\D", "", device["sm_type"])) >= 80 else 0
-        self.sites = Sites(self, self._memory, census, int(frame["addr"], 16), reserved)
+        self._entry_address = int(frame["addr"], 16)
+        self.sites = Sites(self, self._memory, census, self._entry_address, reserved)
         return Entry(frame["func"], point(running["gridDim"]), block, _WARP_SIZE, device["name"], self._entry.is_debug)
 
     def arguments(self, names: Sequence[str | None]) -> list[Argument]:
@@ -209,7 +210,17 @@ class CudaTarget(GdbTarget):
         if self._string and (line := self._string.line_for(site.file, site.line)):
             self._scripts = list(dict.fromkeys([*self._scripts, site.file]))
             site = replace(site, file=Path(self._string.file), line=line, last_line=line + site.last_line - site.line)
-        return super().break_at(site)
+        point = super().break_at(site)
+        return self._at_numba_statement(site, point) if site.file.suffix == ".py" else point
+
+    def _at_numba_statement(self, site: Site, point: Breakpoint) -> Breakpoint:
+        self.debugger.ask(f"-break-delete {point.number}")
+        nearest = min(point.addresses, key=lambda address: abs(address - self._entry_address))
+        address = numba_statement(self.console(f"maint info line-table {re.escape(site.file.stem)}"), nearest)
+        if address is None:
+            message = f"cannot tell where the stage `{site.stage}` begins in the kernel's code"
+            raise InputError(message, place=site.place, hint="Move it to the statement before or after.")
+        return Breakpoint(self.debugger.ask(f"-break-insert -d *{address:#x}").fields["bkpt"]["number"], (address,))
 
     def describe(self, expression: str) -> Described | None:
         found = super().describe(expression)

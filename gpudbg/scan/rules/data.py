@@ -18,8 +18,8 @@ def findings(timeline: Timeline, control: Timeline | None) -> Iterator[Finding]:
     first, sure = first_non_finite(timeline), first_non_finite(control) if control else None
     if first and control and _only_with_marker(first, sure, control):
         yield from _read_unset(first)
-    elif sure and not mistyped:
-        yield _non_finite(sure)
+    elif control and sure and not mistyped:
+        yield _non_finite(sure, control)
     for step in timeline.examined:
         for use in step.uses:
             if use.is_const and use.before and use.before.is_unwritten and any(each.change for each in step.uses):
@@ -50,6 +50,7 @@ def _read_unset(step: Step) -> Iterator[Finding]:
             f"`{step.kernel}` reads memory that nothing has set, and that reaches `{use.name}`",
             f"If it adds to `{use.name}`, clear that first: new memory is not zero. Else look for a read past an end.",
             "its result is NaN when new memory holds NaN, and finite when it holds zeros",
+            is_suspicion=True,
             buffer=use.spot.allocation,
         )
 
@@ -96,10 +97,12 @@ def _wrong_type(step: Step, use: Use, timeline: Timeline) -> Finding | None:
     )
 
 
-def _non_finite(step: Step) -> Finding:
+def _non_finite(step: Step, timeline: Timeline) -> Finding:
     use = step.makes_non_finite
     assert use and use.change
     made = use.change
+    saw_all = not timeline.cut_buffers and all(each.uses for each in timeline.of("launch"))
+    among = "" if saw_all else ", of those that were read,"
     what = " and ".join(
         f"{count:,} {'is' if count == 1 else 'are'} {name}"
         for count, name in ((made.nan, "NaN"), (made.infinite, "infinite"))
@@ -108,7 +111,7 @@ def _non_finite(step: Step) -> Finding:
     return Finding(
         "non-finite",
         step.call,
-        f"launch {step.number:,}, `{step.kernel}`, is the first to make NaN or infinity, in `{use.name}`",
+        f"launch {step.number:,}, `{step.kernel}`, is the first{among} to make NaN or infinity, in `{use.name}`",
         "Look for a division by zero, an overflow, or the root or logarithm of a negative number.",
         f"of the values that it writes, {what}; the first is element {made.first_non_finite:,}; its inputs had none",
         buffer=use.spot.allocation,

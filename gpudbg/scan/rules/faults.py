@@ -8,6 +8,7 @@ from gpudbg.geometry import show
 from gpudbg.scan.finding import Finding, origin, place
 from gpudbg.scan.timeline import Step, Timeline, Use
 from gpudbg.verdict import Fault
+from gpudbg.wording import short_place
 
 _NEAR = 256
 """A write so far past the end has run off it. One further off has a wild index."""
@@ -44,7 +45,7 @@ def _too_small(step: Step, use: Use, past: int) -> Finding:
 
 
 def _bad_argument(launch: Step, fault: Fault, timeline: Timeline) -> Finding | None:
-    stray, where = timeline.stray, f" at {_line(fault)}" if fault.file else ""
+    stray, where = timeline.stray, f" at {short_place(fault.file, fault.line)}" if fault.file else ""
     evidence = f"the kernel faulted{where}: {fault.message}"
     for use in launch.uses:
         allocation = use.spot.allocation
@@ -84,7 +85,3 @@ def _bad_access(launch: Step | None, fault: Fault) -> Finding:
         facts = [f"`{use.name}`: {origin(use.spot.allocation)}" for use in uses if use.spot.allocation]
     fix = "Check the index against the buffer's size, and guard the threads beyond the edge."
     return Finding("out-of-bounds", at, fault.message, fix, "; ".join(filter(None, [who, *facts])) or None)
-
-
-def _line(fault: Fault) -> str:
-    return f"{str(fault.file).rpartition('/')[2]}:{fault.line}"

@@ -11,10 +11,9 @@ from gpudbg import include
 from gpudbg.backends import python, registry
 from gpudbg.backends.base import Build, Command, Settings
 from gpudbg.backends.calls import CanFollow
-from gpudbg.errors import InputError
+from gpudbg.errors import InputError, suggest
 from gpudbg.investigate.options import Options
 from gpudbg.progress import Progress
-from gpudbg.recipe.program import existing_path
 from gpudbg.scan.record import Recorder, Watch
 from gpudbg.scan.sources import SOURCE_SUFFIXES, Sources
 from gpudbg.scan.timeline import Timeline
@@ -37,7 +36,11 @@ class Request:
             raise InputError("--flag is for sources that gpudbg builds", hint="Name the .cu file, or leave it out.")
         if words[0].endswith(".py") and "/" not in words[0]:
             raise InputError(f"{words[0]} is a script", hint=f"Give the whole command: `-- python {words[0]}`.")
-        sources = tuple(existing_path(name, cwd, "the command line") for name in names)
+        sources = tuple((cwd / name).resolve() for name in names)
+        for source in sources:
+            if not source.is_file():
+                beside = sorted(file.name for file in source.parent.glob(f"*{source.suffix}"))
+                raise InputError(f"there is no file {source}", hint=suggest(source.name, beside, "sources there"))
         return cls(sources, tuple(flags), tuple(words[len(names) :]), cwd)
 
 

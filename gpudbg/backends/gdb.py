@@ -78,16 +78,18 @@ class GdbTarget(ABC):
         self._interrupt = threading.Event()
         self._variables: dict[tuple[int, str], Described] = {}
         words = inferior.resolve(command.words, command.cwd, command.env)
+        self.temporary = str(command.cwd / command.env.get("TMPDIR", tempfile.gettempdir()))
+        env = {"SHELL": os.environ.get("SHELL", "/bin/sh"), **command.env}
         with contextlib.ExitStack() as stack:
             self.folder = Path(tempfile.mkdtemp(prefix="gpudbg-"))
             stack.callback(shutil.rmtree, self.folder, ignore_errors=True)
-            self._launcher = inferior.Launcher(self.folder, words[1:], command.cwd, command.env)
+            self._launcher = inferior.Launcher(self.folder, words[1:], command.cwd, env)
             stack.callback(self._launcher.close)
             self.debugger = Debugger(
                 [*debugger, "--nx", "--quiet", "--interpreter=mi3"],
                 cwd=self.folder,
-                # cuda-gdb's work files go into the folder too, so they are removed even when it is killed.
-                env={**os.environ, "SHELL": "/bin/sh", "TMPDIR": str(self.folder)},
+                # It starts the program through $SHELL, and cuda-gdb must share TMPDIR with it.
+                env={**os.environ, "SHELL": "/bin/sh", "TMPDIR": self.temporary},
                 transcript=settings.transcript,
                 patience=max(settings.patience, _SECONDS_TO_OBEY),
             )

@@ -75,6 +75,10 @@ class Debugger:
         self._input, self._output = self._child.process.stdin, self._child.process.stdout
         os.set_blocking(self._input.fileno(), False)
 
+    @property
+    def pid(self) -> int:
+        return self._child.process.pid
+
     def send(self, commands: Sequence[str]) -> list[Reply]:
         """Sends them all at once. One that fails does not stop the rest."""
         tokens = range(self._token + 1, self._token + 1 + len(commands))

@@ -110,9 +110,6 @@ class Draft:
         self._require_table("tensors")
         self._set_checked(("tensors", name), keys)
 
-    def remove_tensor(self, name: str) -> None:
-        self._set(("tensors",), {name: None})
-
     def add_stage(self, name: str, keys: Keys) -> None:
         if name in self._stage_names():
             raise InputError(f"there is a stage `{name}` already", hint="Choose another name.")

@@ -67,11 +67,11 @@ def test_the_programs_mischief_and_exit_code_do_not_touch_the_verdict(check, mis
     assert not list(tmp_path.glob("gpudbg-*"))
 
 
-def test_arguments_arrive_as_text(check, tmp_path):
+def test_arguments_and_environment_arrive_as_they_are(check, tmp_path):
     word = f"a b; touch {tmp_path}/ran `touch {tmp_path}/ran` $(id) 'é\" \\ *\n-gdb-exit"
     run = check("none", "--set", f"WORD={word}")
     assert run.finish()[0] == 0
-    assert run.witness.read_text() == f"{word}\0last\0"
+    assert run.witness.read_text() == f"{word}\0last\0{tmp_path}"
     assert not (tmp_path / "ran").exists()
 
 

@@ -108,8 +108,7 @@ def test_every_edit_works_in_every_style_of_toml(path, style):
         {},
     ]
     draft.remove_stage("load")
-    draft.remove_tensor("A")
-    assert ([stage.name for stage in draft.recipe().stages], draft.recipe().tensors) == (["sum", "last"], ())
+    assert [stage.name for stage in draft.recipe().stages] == ["sum", "last"]
 
 
 def test_paths_follow_a_recipe_to_another_folder(path):

@@ -72,6 +72,8 @@ class CudaTarget(GdbTarget):
             stack.enter_context(gpu_turn(settings.progress))
             self.is_python = python.is_python(command)
             super().__init__(debugger, command, settings, [*_SETUP, *(_PYTHON_SETUP if self.is_python else ())])
+            # A cuda-gdb that is killed leaves its work files behind.
+            stack.callback(shutil.rmtree, Path(self.temporary, "cuda-dbg", str(self.debugger.pid)), ignore_errors=True)
             stack.callback(super().close)
             shutil.copy(Path(__file__).with_name("in_debugger.py"), self.folder)
             probe = console("python gdb.cuda.Warp.is_broken, gpudbg_read")

@@ -49,7 +49,6 @@ def start(request, tmp_path, monkeypatch):
             finally:
                 if request.param == "live" and (folder := os.environ.get("GPUDBG_RECORD")):
                     text = transcript.read_text().replace(program, "/src/program").replace(str(FOLDER), "/src")
-                    text = re.sub(r"/tmp/gpudbg-\w+", "/tmp/gpudbg", text)
                     Path(folder, f"{name}.mi.xz").write_bytes(lzma.compress(text.encode()))
 
     return started

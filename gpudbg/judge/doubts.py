@@ -129,8 +129,9 @@ def _readings(events: list[Event]) -> Iterator[str]:
             yield f"`{name}` at `{stage}` would pass if it held only zeros: {why}. {advice}, or use --inputs random."
         if all(finding.status == "unexamined" for finding in findings):
             yield f"`when` and `where` leave nothing of `{name}` to judge at `{stage}`. Loosen them."
-    # A run that was cut short leaves threads on their way, and has a reason of its own.
-    absences = (event for event in events if has_unexplained_absence(event) and not event.run.cut_short)
+    # A run that was cut short or broke down leaves threads on their way, and has a reason of its own.
+    finished = (event for event in events if not (event.run.cut_short or event.run.fault))
+    absences = filter(has_unexplained_absence, finished)
     for stage in dict.fromkeys(event.stage for event in absences):
         yield (
             f"Some threads never came to `{stage}`, and no right output shows that they had nothing to do. "

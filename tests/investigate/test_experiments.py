@@ -61,9 +61,8 @@ def test_an_answer_left_by_an_earlier_launch_is_no_pass(check):
 
 
 def test_a_read_outside_memory_is_not_the_kernel_s_fault(check):
-    verdict = check(0, OUTPUT, STAGE.replace("{ expect", '{ read = "x[i + 1]", expect'))
-    assert verdict.fault is None
-    assert any("`read`" in line for line in (*verdict.reasons, *verdict.remarks))
+    verdict = check(0, OUTPUT, STAGE + '\nbuffers.next = { read = "x[i + 1]" }')
+    assert (verdict.verdict, ["`read`" in reason for reason in verdict.reasons]) == ("inconclusive", [True])
 
 
 def test_a_dtype_that_the_program_contradicts_is_remarked(check):

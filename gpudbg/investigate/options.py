@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
 
+from gpudbg import geometry
 from gpudbg.errors import InputError, suggest
 from gpudbg.geometry import Dim3
 from gpudbg.recipe.schema import Inputs, Recipe
@@ -61,7 +61,6 @@ class Options:
 def parse_block(block: str | int | Sequence[int]) -> Dim3:
     """From `60,50`, `(60, 50, 0)` or the same as numbers."""
     text = block if isinstance(block, str) else str(block) if isinstance(block, int) else ",".join(map(str, block))
-    if not re.fullmatch(r"\(?\s*[0-9]+(\s*,\s*[0-9]+){0,2}\s*\)?", text.strip()):
+    if (found := geometry.parse(text)) is None:
         raise InputError(f"`{text}` is not a block", hint="Write X, X,Y or X,Y,Z, each counted from 0.")
-    x, y, z, *_ = [*map(int, re.findall(r"[0-9]+", text)), 0, 0]
-    return (x, y, z)
+    return found

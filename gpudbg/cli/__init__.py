@@ -62,9 +62,10 @@ def gpudbg() -> None:
 
 def main() -> NoReturn:
     """A command returns its exit code."""
-    # Both unwind as Ctrl-C does, so that debuggers are closed and captures kept.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    # All unwind as Ctrl-C does, so that debuggers are closed and captures kept. Only nohup's choice is left alone.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
     arguments = sys.argv[1:]
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
     try:

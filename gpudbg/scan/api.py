@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from gpudbg.backends.base import Ended
 from gpudbg.backends.calls import Call
+from gpudbg.backends.cuda.visibility import HiddenGpus
 from gpudbg.investigate.options import Options
 from gpudbg.judge.whereabouts import listing
 from gpudbg.progress import Progress
@@ -27,7 +28,12 @@ def scan(
 ) -> Report:
     program = Program(request, options, progress)
     watch = Watch(kernel, everything, every_launch=everything)
-    timeline = program.record(watch)
+    try:
+        timeline = program.record(watch)
+    except HiddenGpus as hidden:
+        message = "no kernel can be launched, so any work runs on the CPU"
+        found = _found(Finding("no-launch", None, message, hidden.hint or "", hidden.message))
+        return Report("fault", (found,), (), Coverage(0, 0, False), program.backend.name, (), ("It was not run.",))
     control = _control(program, watch, timeline, progress)
     findings = rules.find(timeline, control, kernel, os.environ if program.backend.on_gpu else {})
     reasons = list(_reasons(timeline, control))
@@ -54,7 +60,9 @@ def _control(program: Program, watch: Watch, timeline: Timeline, progress: Progr
     if not first:
         progress.remark("NaN or infinity appeared in launches that were skipped, so they are searched one by one.")
     zeroed = replace(watch, fill=b"\0", every_launch=True)
-    return program.record(zeroed, first.number if first else None, to_non_finite=True)
+    control = program.record(zeroed, first.number if first else None, to_non_finite=True)
+    control.take_places_from(timeline)
+    return control
 
 
 def _outcome(findings: list[Finding], reasons: list[str]) -> Outcome:

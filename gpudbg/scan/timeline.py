@@ -134,6 +134,12 @@ class Timeline:
     """Those that were not read whole."""
     has_driver: bool = True
 
+    def take_places_from(self, other: Timeline) -> None:
+        """Python tells a call's line only once the program runs on, so a run that is ended at a launch lacks it."""
+        for own, known in zip(self.of("launch"), other.of("launch"), strict=False):
+            if own.call.file is None and not known.after_gap and own.kernel == known.kernel:
+                own.call.file, own.call.line = known.call.file, known.call.line
+
     def of(self, *kinds: str) -> list[Step]:
         return [step for step in self.steps if step.call.kind in kinds]
 

@@ -1,9 +1,13 @@
 """Findings from timelines that are written by hand, for what the CPU back end cannot stage."""
 
+import pytest
+
 from gpudbg.backends.base import Ended, Entry
 from gpudbg.backends.calls import Call
+from gpudbg.backends.cuda.backend import CudaBackend
 from gpudbg.scan import rules
 from gpudbg.scan.timeline import Allocation, Spot, Step, Timeline, Use
+from tests.scan.programs import scanned
 
 ENDED = Ended("exited with code 0", "")
 
@@ -12,11 +16,29 @@ def launch(name, *uses):
     return Step(Call("launch", "launch", "a.cu", 9, entry=Entry(name, (1, 1, 1), (32, 1, 1), 32, "GPU")), uses=[*uses])
 
 
-def test_a_hidden_gpu_is_the_reason_for_no_launch():
+def test_the_visible_devices_and_a_failed_start_are_the_evidence_for_no_launch():
     timeline = Timeline([Step(Call("start", "cuInit", error="driver error 100"))], ENDED)
-    (finding,) = rules.find(timeline, env={"CUDA_VISIBLE_DEVICES": ""})
-    assert (finding.kind, finding.fix) == ("no-launch", "Unset CUDA_VISIBLE_DEVICES.")
-    assert "hides every GPU" in finding.evidence and "cuInit" in finding.evidence
+    (finding,) = rules.find(timeline, env={"CUDA_VISIBLE_DEVICES": "7"})
+    assert finding.kind == "no-launch"
+    assert "CUDA_VISIBLE_DEVICES is '7'" in finding.evidence and "cuInit" in finding.evidence
+
+
+@pytest.mark.parametrize("visible", ["", "-1"])
+def test_with_every_gpu_hidden_no_debugger_is_started(visible, monkeypatch, tmp_path):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    monkeypatch.setattr(CudaBackend, "requirements", lambda _: [])
+    report = scanned("cuda", tmp_path, "true")
+    (finding,) = report.findings
+    assert (report.verdict, finding.kind, finding.fix) == ("fault", "no-launch", "Unset CUDA_VISIBLE_DEVICES.")
+    assert "hides every GPU" in finding.evidence
+
+
+def test_a_run_that_is_ended_at_a_launch_takes_its_line_from_the_whole_run():
+    ended, whole = Timeline([launch("first"), launch("last")]), Timeline([launch("first"), launch("last")])
+    last = ended.steps[-1].call
+    last.file = last.line = None
+    ended.take_places_from(whole)
+    assert (last.file, last.line) == ("a.cu", 9)
 
 
 def test_a_program_that_never_loads_the_driver_may_lack_gpu_support():

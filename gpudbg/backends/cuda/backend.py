@@ -14,6 +14,7 @@ from gpudbg.backends.calls import Follower
 from gpudbg.backends.cuda import racecheck
 from gpudbg.backends.cuda.follower import CudaFollower
 from gpudbg.backends.cuda.target import CudaTarget
+from gpudbg.backends.cuda.visibility import require_a_visible_gpu
 from gpudbg.backends.registry import GPU
 from gpudbg.geometry import Dim3, flatten, volume
 
@@ -60,9 +61,11 @@ class CudaBackend:
         return cached_build(build, compiler=[nvcc], command=command)
 
     def start(self, command: Command, settings: Settings) -> Target:
+        require_a_visible_gpu(command)
         return CudaTarget(self.debugger or [self._debugger_name], command, settings)
 
     def follow(self, command: Command, settings: Settings) -> Follower:
+        require_a_visible_gpu(command)
         return CudaFollower(self.debugger or [self._debugger_name], command, settings)
 
     def breakpoint_seconds(self, entry: Entry, blocks: Collection[Dim3], visits: int) -> float:

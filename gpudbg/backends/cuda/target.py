@@ -72,8 +72,7 @@ class CudaTarget(GdbTarget):
             stack.enter_context(gpu_turn(settings.progress))
             self.is_python = python.is_python(command)
             super().__init__(debugger, command, settings, [*_SETUP, *(_PYTHON_SETUP if self.is_python else ())])
-            # A cuda-gdb that is killed leaves its work files behind.
-            stack.callback(shutil.rmtree, Path(self.temporary, "cuda-dbg", str(self.debugger.pid)), ignore_errors=True)
+            stack.callback(self._remove_work_files)
             stack.callback(super().close)
             shutil.copy(Path(__file__).with_name("in_debugger.py"), self.folder)
             probe = console("python gdb.cuda.Warp.is_broken, gpudbg_read")
@@ -94,6 +93,11 @@ class CudaTarget(GdbTarget):
 
     def close(self) -> None:
         self._held.close()
+
+    def _remove_work_files(self) -> None:
+        """cuda-gdb and the driver each keep a folder, and leave it behind when they are killed."""
+        for pid in filter(None, (self.debugger.pid, self.pid)):
+            shutil.rmtree(Path(self.temporary, "cuda-dbg", str(pid)), ignore_errors=True)
 
     def run_to_launch(self, kernel: str) -> Entry | Fault | Ended | Interrupted:
         self._drop_exit()

@@ -31,9 +31,7 @@ def findings(timeline: Timeline, kernel: str | None, env: Mapping[str, str]) -> 
 
 
 def _reasons(timeline: Timeline, end: Ended, env: Mapping[str, str]) -> Iterator[tuple[str, str | None]]:
-    if (visible := env.get("CUDA_VISIBLE_DEVICES")) is not None and visible.strip()[:1] in ("", "-"):
-        yield f"CUDA_VISIBLE_DEVICES={visible!r} hides every GPU", "Unset CUDA_VISIBLE_DEVICES."
-    elif visible is not None:
+    if (visible := env.get("CUDA_VISIBLE_DEVICES")) is not None:
         yield f"CUDA_VISIBLE_DEVICES is {visible!r}", None
     for call in [step.call for step in timeline.steps if step.call.error][:2]:
         fix = "Make that failure stop the program, rather than send it down another path."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from gpudbg.collect.run import INTERRUPTED, LiveRun, Subject
 from gpudbg.collect.taps import TapWatcher
 from gpudbg.errors import GpudbgError, ToolError
 from gpudbg.investigate import passes
+from gpudbg.investigate.ahead import RunsAhead, begin_alike
 from gpudbg.investigate.background import alongside
 from gpudbg.investigate.options import Options
 from gpudbg.investigate.programs import Programs
@@ -60,6 +62,7 @@ class Runner:
         )
         self.latest: LiveRun | None = None
         self._early: LiveRun | None = None
+        self._ahead = RunsAhead()
         self._stopping = threading.Event()
 
     def require_tools(self) -> None:
@@ -80,9 +83,9 @@ class Runner:
 
     def open(self, plan: Plan) -> LiveRun:
         """A run stopped at the kernel's entry, unless it never got there. The caller closes it."""
-        early = self._early if self._early and _begin_alike(self._early.plan, plan) else None
+        early = self._early if self._early and begin_alike(self._early.plan, plan) else None
         if early is None:
-            self.close()
+            self._drop_early()
         live = self.latest = early or LiveRun(self.recipe, self.subject(plan.method, plan.skew), plan)
         self._heed_interrupt()
         self._early = None
@@ -98,18 +101,32 @@ class Runner:
             raise
         return live
 
-    def carry_out(self, plan: Plan, foresee: Callable[[Run], Plan | None] = lambda _: None) -> list[Run]:
+    def carry_out(
+        self,
+        plan: Plan,
+        foresee: Callable[[Run], Plan | None] = lambda _: None,
+        beside: Callable[[Run], list[Plan]] = lambda _: [],
+    ) -> list[Run]:
         """More than one run when the taps' log fills up.
 
         `foresee` tells from a run, not yet judged, how the next will begin. That one is then brought to its launch
-        while this one is judged, and a caller who may not get to it must `close`.
+        while this one is judged, and a caller who may not get to it must `close`. `beside` tells from a run at
+        its launch which others to make at the same time, so that they are ready when they are asked for.
         """
         runs: list[Run] = []
         plans = [plan]
         while plans:
-            live, following = self.open(plans.pop(0)), None
+            plan = plans.pop(0)
+            made_ahead = self._ahead.find(plan)
+            live = self.latest = made_ahead or self.open(plan)
+            following = None
             try:
-                self._drain(live)
+                if made_ahead:
+                    self._adopt(live)
+                else:
+                    for other in beside(live.run):
+                        self._run_ahead(other)
+                    self._drain(live)
                 following = foresee(live.run)
             except ToolError as error:
                 live.run.cut_short = f"The run broke off: {error.message}."
@@ -124,7 +141,29 @@ class Runner:
         return runs
 
     def close(self) -> None:
-        """Ends a run that was started early and not used."""
+        """Ends the runs that were started early and not used."""
+        self._drop_early()
+        self._ahead.close()
+
+    def _run_ahead(self, plan: Plan) -> None:
+        # If the run is needed after all, `open` meets the same error and reports it.
+        with contextlib.suppress(GpudbgError), contextlib.ExitStack() as unless_added:
+            live = LiveRun(self.recipe, self.subject(plan.method), plan, self._watcher(plan))
+            unless_added.callback(live.close)
+            self._start(live)
+            self._ahead.add(live, self._drain)
+            unless_added.pop_all()
+
+    def _adopt(self, live: LiveRun) -> None:
+        self.capture.runs.append(live.run)
+        self.progress.doing(_ACTIVITIES[live.plan.purpose])
+        try:
+            self._ahead.finish(live)
+        except KeyboardInterrupt:
+            self._ahead.close()  # Its thread must be done with the run before that is judged.
+            raise
+
+    def _drop_early(self) -> None:
         early, self._early = self._early, None
         if early is not None:
             early.close()
@@ -139,7 +178,7 @@ class Runner:
         with alongside(lambda: judge_run(self.recipe, self.capture, live.run, self.against)):
             live.close()
             self.progress.doing(_JUDGING)
-            if following is not None:
+            if following is not None and not self._ahead.find(following):
                 self._start_early(following)
 
     def _start_early(self, plan: Plan) -> None:
@@ -149,7 +188,7 @@ class Runner:
             self._start(self._early)
         except GpudbgError:
             # If the run is needed after all, `open` meets the same error and reports it.
-            self.close()
+            self._drop_early()
 
     def _still_needed(self, plans: list[Plan], runs: list[Run]) -> list[Plan]:
         needed = passes.still_needed(plans, runs) if plans else []
@@ -184,20 +223,3 @@ class Runner:
         if self._stopping.is_set():
             self._stopping.clear()
             raise Stopped
-
-
-def _begin_alike(one: Plan, other: Plan) -> bool:
-    """Whether they differ only in what they watch."""
-    keys = {
-        (
-            plan.purpose,
-            plan.method,
-            plan.reverse,
-            plan.skew,
-            plan.inputs,
-            *plan.overwrite,
-            *map(id, plan.overwrite.values()),
-        )
-        for plan in (one, other)
-    }
-    return len(keys) == 1

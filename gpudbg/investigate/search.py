@@ -29,6 +29,7 @@ _SMALL_GRID, _SMALL_VISITS = 128, 4096
 _SECONDS_FOR_A_WHOLE_GRID = 60.0
 _BLOCKS_A_ROUND, _VISITS_A_ROUND, _ROUNDS = 8, 2048, 4
 _UNKNOWN_VISITS = 4
+_LARGE_FOR_THE_CPU = 32
 
 
 class Investigation:
@@ -97,7 +98,7 @@ class Investigation:
 
     def _search(self) -> None:
         self.build()
-        (first,) = self.runner.carry_out(Plan("output", inputs=self.recipe.inputs), self._foresee)
+        (first,) = self.runner.carry_out(Plan("output", inputs=self.recipe.inputs), self._foresee, self._beside)
         entry = self._entry
         if entry is None or (first.fault and first.fault.kind != "exception"):
             return
@@ -115,6 +116,17 @@ class Investigation:
             experiments.code_inputs(self.runner, watched)
         if "poison" not in self.skipped:
             experiments.poison(self.runner, shown, plain, watched)
+
+    def _beside(self, first: Run) -> list[Plan]:
+        """Every run takes a large grid's whole time on the CPU. With the blocks named, none needs another's result."""
+        launch = first.launch
+        if self.capture.on_gpu or not self.recipe.blocks or not launch or volume(launch.grid) < _LARGE_FOR_THE_CPU:
+            return []
+        self.runner.programs.threads = volume(launch.block)
+        plans = [] if "repeat" in self.skipped else experiments.repeats(self.runner, self._plan("none", ()))[-1:]
+        if self.recipe.stages and self.method == "taps":
+            plans.append(self._plan("taps", list(dict.fromkeys(self.recipe.blocks))))
+        return plans
 
     def _foresee(self, first: Run) -> Plan | None:
         """Notes how the first run was launched. Gives the beginning of the second, unless that hangs on the judge."""

@@ -7,8 +7,12 @@ from tests import machine
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.get_closest_marker("gpu") and (reason := machine.why_no_gpu()):
+        if not item.get_closest_marker("gpu"):
+            continue
+        if reason := machine.why_no_gpu():
             item.add_marker(pytest.mark.skip(reason=reason))
+        # Workers take turns on the GPU, so one may wait for most of the others.
+        item.add_marker(pytest.mark.timeout(1800))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -15,6 +15,11 @@ def plain_name(function: str) -> str:
     return (name.split() or [function])[-1]
 
 
+def unqualified_name(function: str) -> str:
+    """`gemm` from `void ns::gemm<float, 8>(float*)`."""
+    return plain_name(function).rpartition("::")[2]
+
+
 def names_kernel(function: str, kernel: str) -> bool:
     """`kernel` may give namespaces, or template arguments to pick one instance."""
     if "<" in kernel:

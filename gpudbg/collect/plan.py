@@ -30,6 +30,11 @@ class Plan:
     """With taps on a GPU: each block's first warp runs ahead of the others."""
 
 
+def inputs_of(run: Run) -> dict[str, Array]:
+    """As `Plan.overwrite`, to begin as that run did."""
+    return {name: reading.values for name, reading in run.at_launch.items() if reading.valid is None}
+
+
 class Watcher(Protocol):
     """Adds the plan's visits to a run. One is made for each run."""
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from gpudbg import dtypes
 from gpudbg.backends.cuda import racecheck
-from gpudbg.backends.symbols import plain_name
+from gpudbg.backends.symbols import unqualified_name
 from gpudbg.capture.model import POISON, Capture, Reading, Run
-from gpudbg.collect.plan import Plan
+from gpudbg.collect.plan import Plan, inputs_of
 from gpudbg.collect.run import is_input
 from gpudbg.dtypes import Array
 from gpudbg.errors import ToolError
@@ -17,7 +17,7 @@ from gpudbg.geometry import volume
 from gpudbg.investigate.runner import Runner
 from gpudbg.judge import provenance, reruns
 from gpudbg.judge.contents import is_unchanged, is_wrong_where_unchanged
-from gpudbg.judge.sequence import exit_of
+from gpudbg.judge.sequence import exit_of, failed
 
 _MOST_BLOCKS_FOR_SLOW_TOOLS = 256
 """Racecheck follows every access, and shared memory is poisoned at a stop as each block starts."""
@@ -35,7 +35,7 @@ def repeat(runner: Runner, first: Run, plan: Plan) -> Run:
     runs = [first]
     for again in repeats(runner, plan) if first.fault is None else ():
         runs += runner.carry_out(again)
-    return next((run for run in runs if run.fault or exit_of(run).status == "wrong"), first)
+    return next((run for run in runs if failed(run)), first)
 
 
 def watch_reversed(runner: Runner, shown: Run, watched: list[Run]) -> None:
@@ -112,7 +112,7 @@ def poison(runner: Runner, shown: Run, plan: Plan, watched: list[Run]) -> None:
 
 def _like(runner: Runner, run: Run) -> Plan:
     stages = tuple(stage for stage in runner.recipe.stages if stage.name in run.stages)
-    inputs = {name: reading.values for name, reading in run.at_launch.items() if reading.valid is None}
+    inputs = inputs_of(run)
     return Plan(run.purpose, run.method, stages, run.blocks, run.iterations, overwrite=inputs, reverse=run.reverse)
 
 
@@ -144,7 +144,7 @@ def _place_hazards(runner: Runner, run: Run) -> None:
     command = runner.subject("none").command
     try:
         found = racecheck.hazards(
-            command, plain_name(runner.recipe.kernel).rpartition("::")[2], run.launch.number, runner.options.timeout
+            command, unqualified_name(runner.recipe.kernel), run.launch.number, runner.options.timeout
         )
     except ToolError as error:
         runner.capture.remarks.append(f"racecheck was not run to its end: {error.message}.")

@@ -16,7 +16,7 @@ from gpudbg import include
 from gpudbg.backends import python
 from gpudbg.backends.base import Backend, Build, Command, Entry
 from gpudbg.backends.building import run_build
-from gpudbg.backends.symbols import plain_name
+from gpudbg.backends.symbols import plain_name, unqualified_name
 from gpudbg.capture.model import Method, Place
 from gpudbg.collect import markers, taps
 from gpudbg.collect.markers import Stopping
@@ -46,7 +46,7 @@ class Programs:
         """Whether the user builds it. Then there is one form only, or two of a Python program."""
         self._flags = program.flags_for(backend.name)
         self.tree = SourceTree(program.sources, self._flags, program.cwd)
-        self._name = plain_name(recipe.kernel).rpartition("::")[2]
+        self._name = unqualified_name(recipe.kernel)
         self.kernel = kernels.find_kernel(self.tree, plain_name(recipe.kernel))
         self._check_kernel()
         self._harness = Harness(recipe, self.tree, self.kernel) if recipe.harness else None

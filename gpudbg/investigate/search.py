@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from gpudbg.backends.base import Entry
 from gpudbg.capture.model import Method, Purpose, Run
-from gpudbg.collect.plan import Plan
+from gpudbg.collect.plan import Plan, inputs_of
 from gpudbg.collect.run import INTERRUPTED, LiveRun
 from gpudbg.errors import GpudbgError, InputError, ToolError
 from gpudbg.geometry import Dim3, show, volume
@@ -19,7 +19,7 @@ from gpudbg.investigate.runner import Runner, Stopped
 from gpudbg.judge import provenance, reruns
 from gpudbg.judge.conclusion import conclude
 from gpudbg.judge.estimate import expected_visits
-from gpudbg.judge.sequence import exit_of, status_of
+from gpudbg.judge.sequence import failed, status_of
 from gpudbg.progress import Progress
 from gpudbg.recipe.schema import Recipe
 from gpudbg.verdict import Verdict
@@ -148,8 +148,7 @@ class Investigation:
 
     def _plan(self, method: Method, watched: Sequence[Dim3]) -> Plan:
         """Every run after the first is given the first one's inputs."""
-        first = self.capture.runs[0].at_launch if self.capture.runs else {}
-        same = {name: reading.values for name, reading in first.items() if reading.valid is None}
+        same = inputs_of(self.capture.runs[0]) if self.capture.runs else {}
         iteration = self.recipe.iteration
         return Plan(
             "stages",
@@ -213,7 +212,7 @@ class Investigation:
         most = min(max(_VISITS_A_ROUND // visits, 2), _BLOCKS_A_ROUND)
         guessed = "Which blocks own the wrong output was inferred from the shapes; a tensor's `owner` states it."
         note = None if any(tensor.owner for tensor in self.recipe.tensors) else guessed
-        why = "gpudbg could not tell which blocks own the wrong output" if _failed(run) else "The grid is large"
+        why = "gpudbg could not tell which blocks own the wrong output" if failed(run) else "The grid is large"
         for found in itertools.islice(blocks.owners(self.recipe, run), _ROUNDS - 1):
             yield found[:most], note
             why = "No stage was wrong in the blocks that seem to own the wrong output"
@@ -235,7 +234,7 @@ class Investigation:
             if any(map(_has_wrong_visit, latest)):
                 notes = [note] if note and "edge" in note else []
                 break
-            if not _failed(shown) or not any(map(_failed, latest)) or any(run.cut_short for run in latest):
+            if not failed(shown) or not any(map(failed, latest)) or any(run.cut_short for run in latest):
                 break
         self.capture.remarks += filter(None, dict.fromkeys(notes))
         return runs
@@ -261,9 +260,7 @@ class Investigation:
         runs = self.runner.carry_out(plan)
 
         def has_vanished() -> bool:
-            return _failed(shown) and all(
-                run.at_exit and not _failed(run) and not _has_wrong_visit(run) for run in runs
-            )
+            return failed(shown) and all(run.at_exit and not failed(run) and not _has_wrong_visit(run) for run in runs)
 
         programs = self.runner.programs
         if has_vanished() and plan.method == "breakpoints" and programs.can_tap and not programs.is_users:
@@ -273,7 +270,7 @@ class Investigation:
             plan = replace(plan, method="taps")
             runs = self.runner.carry_out(plan)
         is_elusive = has_vanished() or any(reruns.difference(shown, run) for run in runs)
-        if is_elusive and _failed(shown) and not any(map(_has_wrong_visit, runs)):
+        if is_elusive and failed(shown) and not any(map(_has_wrong_visit, runs)):
             skewed = experiments.skew(self.runner, plan)
             runs = skewed if any(map(_has_wrong_visit, skewed)) else runs
         if plan.method == "taps" and len(plan.stages) > 1:
@@ -283,10 +280,6 @@ class Investigation:
                 self.progress.remark(f"The failure vanished under the taps: trying those of `{stage.name}` alone.")
                 runs = self.runner.carry_out(replace(plan, stages=(stage,)))
         return runs
-
-
-def _failed(run: Run) -> bool:
-    return run.fault is not None or exit_of(run).status == "wrong"
 
 
 def _has_wrong_visit(run: Run) -> bool:

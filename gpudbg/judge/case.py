@@ -9,7 +9,7 @@ from gpudbg.capture.model import Capture, Run
 from gpudbg.geometry import Dim3
 from gpudbg.judge import contents, reruns, sequence
 from gpudbg.judge.coverage import absent_threads, coverage, skipping_blocks
-from gpudbg.judge.sequence import Event, exit_of, launch_of, same_inputs
+from gpudbg.judge.sequence import Event, exit_of, failed, launch_of, same_inputs
 
 
 class Case:
@@ -17,7 +17,7 @@ class Case:
         self.capture = capture
         self.plain = self.runs_for("output", "repeat")
         """The runs with nothing watched."""
-        self.failing = [run for run in self.plain if run.fault or exit_of(run).status == "wrong"]
+        self.failing = [run for run in self.plain if failed(run)]
         self.watched = self._telling(self.runs_for("stages"))
         self.runs = [*self.plain, *self.watched]
         self.launched = next((run for run in self.runs if run.launch), None)

@@ -61,6 +61,10 @@ def exit_of(run: Run) -> Event:
     return Event(run, "exit", run.at_exit)
 
 
+def failed(run: Run) -> bool:
+    return run.fault is not None or exit_of(run).status == "wrong"
+
+
 def same_inputs(one: Run, other: Run) -> bool:
     """Only such runs may be merged or compared."""
     if one.launch is None or other.launch is None:

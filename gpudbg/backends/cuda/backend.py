@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from gpudbg.backends import tools
 from gpudbg.backends.base import Build, Command, Entry, Requirement, Settings, Target
 from gpudbg.backends.building import cached_build
 from gpudbg.backends.calls import Follower
-from gpudbg.backends.cuda import racecheck
+from gpudbg.backends.cuda import racecheck, toolkit
 from gpudbg.backends.cuda.follower import CudaFollower
 from gpudbg.backends.cuda.target import CudaTarget
 from gpudbg.backends.cuda.visibility import require_a_visible_gpu
@@ -37,8 +36,7 @@ class CudaBackend:
     finds_shared_by_name = True
 
     def __init__(self, debugger: Sequence[str] | None = None) -> None:
-        homes = (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda")
-        folders = [Path(home) / "bin" for home in homes if home]
+        folders = toolkit.folders()
         self._nvcc = tools.find("nvcc", *folders)
         self._debugger_name = debugger[0] if debugger else "cuda-gdb"
         self.debugger = tools.debugger_words(debugger, "cuda-gdb", *folders)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from gpudbg.backends import tools
 from gpudbg.backends.base import Command
+from gpudbg.backends.cuda import toolkit
 from gpudbg.backends.turns import gpu_turn
 from gpudbg.errors import ToolError
 from gpudbg.mi import children
@@ -45,8 +46,7 @@ class Hazard:
 
 
 def sanitizer() -> str | None:
-    homes = (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda")
-    return tools.find("compute-sanitizer", *(Path(home) / "bin" for home in homes if home))
+    return tools.find("compute-sanitizer", *toolkit.folders())
 
 
 def hazards(command: Command, kernel: str, launch: int, timeout: float) -> list[Hazard]:

@@ -35,7 +35,7 @@ from gpudbg.backends.cuda.frameworks import CompiledString, numba_statement
 from gpudbg.backends.cuda.memory import Memory
 from gpudbg.backends.cuda.sites import Sites
 from gpudbg.backends.cuda.variables import Variables, lanes_of
-from gpudbg.backends.cuda.warps import AddressCensus, TrapCensus, point
+from gpudbg.backends.cuda.warps import AddressCensus, TrapCensus, point, table_rows
 from gpudbg.backends.datatypes import Described
 from gpudbg.backends.gdb import Breakpoint, GdbTarget, Halt
 from gpudbg.backends.symbols import names_kernel, plain_name
@@ -126,8 +126,8 @@ class CudaTarget(GdbTarget):
     def enter(self, focus: dict[str, Any], frame: dict[str, Any]) -> Entry:
         """Takes up the kernel that has the focus."""
         self._grid_id = int(focus["grid"])
-        running = next(row for row in self._table("kernels") if row["grid"] == focus["grid"])
-        device = next(row for row in self._table("devices") if row["device"] == focus["device"])
+        running = next(row for row in table_rows(self, "kernels") if row["grid"] == focus["grid"])
+        device = next(row for row in table_rows(self, "devices") if row["device"] == focus["device"])
         block = point(running["blockDim"])
         declared = [argument["name"] for argument in frame.get("args", [])]
         place = " ".join(f"{level} {focus[level]}" for level in ("device", "sm", "warp", "lane"))
@@ -294,15 +294,10 @@ class CudaTarget(GdbTarget):
 
     def _leave(self) -> Exit | Fault:
         self._drop_exit()
-        if any(row["grid"] == str(self._grid_id) and int(row["sms_mask"], 16) for row in self._table("kernels")):
+        if any(row["grid"] == str(self._grid_id) and int(row["sms_mask"], 16) for row in table_rows(self, "kernels")):
             raise ToolError(
                 "the launch call returned while the kernel was still running, so its output cannot be trusted",
                 hint="Launch the kernel directly, outside any CUDA graph.",
             )
         self._copier = HostCopier(self)
         return late_fault(self) or Exit()
-
-    def _table(self, name: str) -> list[dict[str, str]]:
-        # The `invocation` of a kernel holds braces and brackets that are not always escaped.
-        text = self.debugger.ask(f"-cuda-info-{name}").record.text
-        return [dict(re.findall(r'(\w+)="([^"]*)"', row)[::-1]) for row in text.split("Row={")[1:]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -147,10 +147,15 @@ class AddressCensus:
         self._counted[block, thread] = address
         return True
 
-    def _rows(self, table: str, only: str = "") -> Iterator[dict[str, str]]:
-        # There can be a row for each of thousands of threads, too many for the general parser.
-        text = self._target.debugger.ask(f"-cuda-info-{table} grid {self._grid_id} {only}").record.text
-        return (dict(re.findall(r'(\w+)="([^"]*)"', row)) for row in re.findall(r"Row=\{([^}]*)\}", text))
+    def _rows(self, table: str, only: str = "") -> list[dict[str, str]]:
+        return table_rows(self._target, f"{table} grid {self._grid_id} {only}")
+
+
+def table_rows(target: GdbTarget, query: str) -> list[dict[str, str]]:
+    """Of `-cuda-info-QUERY`. The general parser is slow on thousands of rows, and a kernel's `invocation` breaks it."""
+    text = target.debugger.ask(f"-cuda-info-{query}").record.text
+    # Reversed, so that a column wins over a like-named argument in the `invocation` after it.
+    return [dict(re.findall(r'(\w+)="([^"]*)"', row)[::-1]) for row in text.split("Row={")[1:]]
 
 
 def point(text: str) -> Dim3:

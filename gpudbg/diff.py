@@ -13,11 +13,11 @@ from gpudbg.capture.model import Capture, Finding, Reading, Run
 from gpudbg.dtypes import Array
 from gpudbg.errors import InputError
 from gpudbg.judge import whereabouts
-from gpudbg.judge.cells import as_matrix, numbers, pieces
-from gpudbg.judge.compare import compare
+from gpudbg.judge.comparison.cells import as_matrix, numbers, pieces
+from gpudbg.judge.comparison.compare import compare
+from gpudbg.judge.comparison.tolerance import Tolerance, parse_precision
 from gpudbg.judge.patterns import Evidence, diagnose
 from gpudbg.judge.patterns.case import show
-from gpudbg.judge.tolerance import Tolerance, parse_precision
 from gpudbg.verdict import Coverage, FirstBad, Verdict
 
 _MOVED = ("transposed", "shifted", "wrong-stride", "swizzled", "stale")

@@ -16,8 +16,8 @@ from timing import cpu_seconds
 
 from gpudbg.diff import diff
 from gpudbg.dtypes import Array
-from gpudbg.judge.compare import compare
-from gpudbg.judge.tolerance import Tolerance
+from gpudbg.judge.comparison.compare import compare
+from gpudbg.judge.comparison.tolerance import Tolerance
 
 
 def noise(like: Array) -> Array:

@@ -19,10 +19,10 @@ from timing import cpu_seconds
 from gpudbg.capture.file import open_capture, save_capture
 from gpudbg.capture.model import Capture, Launch, Reading, Run, Visit
 from gpudbg.dtypes import Array
-from gpudbg.judge.conclusion import conclude
-from gpudbg.judge.expectation import Moment
-from gpudbg.judge.model import Memo, Model
+from gpudbg.judge.model.evaluation import Memo, Model
+from gpudbg.judge.model.expectation import Moment
 from gpudbg.judge.runs import judge_run
+from gpudbg.judge.verdicts.conclusion import conclude
 from gpudbg.recipe.load import load_recipe
 from gpudbg.recipe.schema import Recipe
 

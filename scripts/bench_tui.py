@@ -25,7 +25,7 @@ from textual import events
 from gpudbg.capture.file import save_capture
 from gpudbg.capture.model import Capture, Finding, Launch, Place, Reading, Run
 from gpudbg.investigate.options import Options
-from gpudbg.judge.conclusion import conclude
+from gpudbg.judge.verdicts.conclusion import conclude
 from gpudbg.session.session import Session
 from gpudbg.tui.app import GpudbgApp
 

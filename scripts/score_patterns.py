@@ -17,9 +17,9 @@ import numpy as np
 
 from gpudbg import dtypes
 from gpudbg.dtypes import Array, DType
-from gpudbg.judge.compare import compare
+from gpudbg.judge.comparison.compare import compare
+from gpudbg.judge.comparison.tolerance import Tolerance
 from gpudbg.judge.patterns import Evidence, diagnose
-from gpudbg.judge.tolerance import Tolerance
 
 DTYPES = [dtypes.parse(name) for name in ("f32", "f32", "f16", "bf16", "f64", "i32")]
 

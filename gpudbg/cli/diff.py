@@ -11,7 +11,7 @@ from gpudbg.arrayfiles import load_arrays, parse_shape
 from gpudbg.diff import diff
 from gpudbg.dtypes import Array, DType
 from gpudbg.errors import InputError
-from gpudbg.judge.tolerance import Tolerance
+from gpudbg.judge.comparison.tolerance import Tolerance
 
 
 @click.command("diff")

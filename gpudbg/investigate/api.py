@@ -13,7 +13,7 @@ from gpudbg.files import require_writable
 from gpudbg.investigate.options import DEFAULT_TIMEOUT, Options, parse_block
 from gpudbg.investigate.rejudge import rejudge
 from gpudbg.investigate.search import Investigation
-from gpudbg.judge.conclusion import conclude
+from gpudbg.judge.verdicts.conclusion import conclude
 from gpudbg.progress import Progress
 from gpudbg.recipe.load import load_recipe
 from gpudbg.recipe.schema import Inputs, Param

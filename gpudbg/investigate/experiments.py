@@ -15,9 +15,10 @@ from gpudbg.dtypes import Array
 from gpudbg.errors import ToolError
 from gpudbg.geometry import volume
 from gpudbg.investigate.runner import Runner
-from gpudbg.judge import provenance, reruns
+from gpudbg.judge import provenance
 from gpudbg.judge.contents import is_unchanged, is_wrong_where_unchanged
 from gpudbg.judge.sequence import exit_of, failed
+from gpudbg.judge.verdicts import reruns
 
 _MOST_BLOCKS_FOR_SLOW_TOOLS = 256
 """Racecheck follows every access, and shared memory is poisoned at a stop as each block starts."""

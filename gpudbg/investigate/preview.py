@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from gpudbg.backends.base import Entry
 from gpudbg.errors import InputError
 from gpudbg.investigate.search import Investigation
-from gpudbg.judge.estimate import expected_visits
+from gpudbg.judge.model.estimate import expected_visits
 from gpudbg.recipe.expressions import evaluate_sizes
 from gpudbg.recipe.schema import Checked, Recipe
 from gpudbg.source.lexer import excerpt

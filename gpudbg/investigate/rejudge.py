@@ -8,8 +8,8 @@ from typing import Any
 from gpudbg.capture.model import Capture
 from gpudbg.errors import InputError
 from gpudbg.judge import provenance
-from gpudbg.judge.conclusion import conclude
 from gpudbg.judge.runs import judge_run, preflight
+from gpudbg.judge.verdicts.conclusion import conclude
 from gpudbg.recipe.schema import Recipe
 from gpudbg.verdict import Verdict
 

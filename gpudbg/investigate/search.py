@@ -16,10 +16,11 @@ from gpudbg.geometry import Dim3, show, volume
 from gpudbg.investigate import blocks, experiments
 from gpudbg.investigate.options import Options
 from gpudbg.investigate.runner import Runner, Stopped
-from gpudbg.judge import provenance, reruns
-from gpudbg.judge.conclusion import conclude
-from gpudbg.judge.estimate import expected_visits
+from gpudbg.judge import provenance
+from gpudbg.judge.model.estimate import expected_visits
 from gpudbg.judge.sequence import failed, status_of
+from gpudbg.judge.verdicts import reruns
+from gpudbg.judge.verdicts.conclusion import conclude
 from gpudbg.progress import Progress
 from gpudbg.recipe.schema import Recipe
 from gpudbg.verdict import Verdict

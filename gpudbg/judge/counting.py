@@ -9,10 +9,10 @@ import numpy as np
 from gpudbg.capture.model import Count, Visit
 from gpudbg.errors import InputError
 from gpudbg.geometry import Dim3, volume
-from gpudbg.judge import syntax
-from gpudbg.judge.expectation import Moment
-from gpudbg.judge.model import Model, Unread
-from gpudbg.judge.names import PER_THREAD
+from gpudbg.judge.model import syntax
+from gpudbg.judge.model.evaluation import Model, Unread
+from gpudbg.judge.model.expectation import Moment
+from gpudbg.judge.model.names import PER_THREAD
 from gpudbg.judge.sequence import by_block
 from gpudbg.recipe.schema import Stage
 

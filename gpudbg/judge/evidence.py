@@ -13,10 +13,10 @@ from gpudbg.dtypes import Array
 from gpudbg.errors import InputError
 from gpudbg.geometry import flatten, show
 from gpudbg.judge import contents, coverage, origins
-from gpudbg.judge.expectation import Moment, both
 from gpudbg.judge.findings import Judged
 from gpudbg.judge.layouts import Placement
-from gpudbg.judge.model import Model, Scope, Unread
+from gpudbg.judge.model.evaluation import Model, Scope, Unread
+from gpudbg.judge.model.expectation import Moment, both
 from gpudbg.judge.patterns import Evidence, Sibling, Source, diagnose
 from gpudbg.judge.whereabouts import plural
 from gpudbg.recipe.schema import Buffer

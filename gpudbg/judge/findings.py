@@ -12,12 +12,13 @@ from gpudbg.capture.model import Finding, Reading, Visit
 from gpudbg.dtypes import Array, Mask
 from gpudbg.errors import InputError
 from gpudbg.geometry import show
-from gpudbg.judge import against, contents, coverage, fitting, syntax
-from gpudbg.judge.compare import compare
-from gpudbg.judge.expectation import Expectation, Moment, both
-from gpudbg.judge.model import Model, Scope, Unread, Value
+from gpudbg.judge import contents, coverage
+from gpudbg.judge.comparison.compare import compare
+from gpudbg.judge.comparison.tolerance import EXACT, USUAL_TERMS, Bound, Tolerance
+from gpudbg.judge.model import against, fitting, syntax
+from gpudbg.judge.model.evaluation import Model, Scope, Unread, Value
+from gpudbg.judge.model.expectation import Expectation, Moment, both
 from gpudbg.judge.sequence import exit_of
-from gpudbg.judge.tolerance import EXACT, USUAL_TERMS, Bound, Tolerance
 from gpudbg.recipe.schema import Buffer, Checked, Tensor
 
 _MOST_OPERATIONS_FOR_MAGNITUDE = 1 << 31

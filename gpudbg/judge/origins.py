@@ -17,9 +17,9 @@ from gpudbg import dtypes
 from gpudbg.capture.model import Reading, Visit
 from gpudbg.dtypes import Array
 from gpudbg.errors import InputError
-from gpudbg.judge.expectation import Moment
 from gpudbg.judge.findings import judge_buffer
-from gpudbg.judge.model import Model, Unread
+from gpudbg.judge.model.evaluation import Model, Unread
+from gpudbg.judge.model.expectation import Moment
 from gpudbg.recipe.schema import Buffer, Stage
 from gpudbg.verdict import Origin
 

@@ -15,14 +15,15 @@ from threadpoolctl import ThreadpoolController
 from gpudbg.capture.model import Capture, Finding, Reading, Run, Visit
 from gpudbg.dtypes import is_float
 from gpudbg.errors import InputError, suggest
-from gpudbg.judge import contents, counting, evidence, layouts, origins, syntax
-from gpudbg.judge.against import Reference
-from gpudbg.judge.expectation import Moment
+from gpudbg.judge import contents, counting, evidence, layouts, origins
+from gpudbg.judge.comparison.tolerance import parse_precision
 from gpudbg.judge.findings import judge_buffer, judge_tensor, narrowed
-from gpudbg.judge.model import Memo, Model
-from gpudbg.judge.names import BUILT_IN
+from gpudbg.judge.model import syntax
+from gpudbg.judge.model.against import Reference
+from gpudbg.judge.model.evaluation import Memo, Model
+from gpudbg.judge.model.expectation import Moment
+from gpudbg.judge.model.names import BUILT_IN
 from gpudbg.judge.sequence import by_block
-from gpudbg.judge.tolerance import parse_precision
 from gpudbg.recipe.expressions import evaluate
 from gpudbg.recipe.schema import Checked, Recipe, Stage, Tensor
 

@@ -16,7 +16,7 @@ from gpudbg import dtypes
 from gpudbg.capture.model import Reading
 from gpudbg.dtypes import Array, Mask
 from gpudbg.errors import GpudbgError, InputError, suggest
-from gpudbg.judge.names import tile
+from gpudbg.judge.model.names import tile
 from gpudbg.session.browser import Focus
 from gpudbg.view.atlas import Spot
 

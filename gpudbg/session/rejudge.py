@@ -11,11 +11,11 @@ from gpudbg.capture.file import open_capture
 from gpudbg.capture.model import Capture, Finding, Reading, Run
 from gpudbg.errors import InputError
 from gpudbg.investigate.rejudge import rejudge
-from gpudbg.judge.compare import compare
-from gpudbg.judge.conclusion import conclude
+from gpudbg.judge.comparison.compare import compare
+from gpudbg.judge.comparison.tolerance import Tolerance
 from gpudbg.judge.patterns import Evidence, diagnose
 from gpudbg.judge.runs import judge_run
-from gpudbg.judge.tolerance import Tolerance
+from gpudbg.judge.verdicts.conclusion import conclude
 from gpudbg.recipe.load import parse_toml
 from gpudbg.recipe.pipeline import read_stages, read_tensors
 from gpudbg.recipe.places import key_lines

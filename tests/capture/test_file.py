@@ -17,8 +17,8 @@ from gpudbg.capture import file as capture_file
 from gpudbg.capture.file import is_capture, open_capture, save_capture
 from gpudbg.capture.model import Capture, Reading
 from gpudbg.errors import InputError, ToolError
-from gpudbg.judge.conclusion import conclude
 from gpudbg.judge.runs import judge_run
+from gpudbg.judge.verdicts.conclusion import conclude
 from gpudbg.recipe.load import load_recipe
 from gpudbg.report.text import render
 from tests import machine

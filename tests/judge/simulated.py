@@ -7,8 +7,8 @@ import numpy as np
 
 from gpudbg.capture.model import Capture, Launch, Place, Reading, Run, Visit
 from gpudbg.geometry import unflatten, volume
-from gpudbg.judge.conclusion import conclude
 from gpudbg.judge.runs import judge_run
+from gpudbg.judge.verdicts.conclusion import conclude
 from gpudbg.recipe.schema import Buffer, Program, Recipe, Stage, Tensor
 
 THREADS = 8

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import gpudbg
-from gpudbg.judge.conclusion import conclude
+from gpudbg.judge.verdicts.conclusion import conclude
 from tests import machine
 
 RECIPE = Path(__file__).parent / "kernels" / "row_sums.toml"

@@ -8,7 +8,7 @@ import pytest
 
 from gpudbg import dtypes
 from gpudbg.capture.model import Capture, Run
-from gpudbg.judge.conclusion import conclude
+from gpudbg.judge.verdicts.conclusion import conclude
 from gpudbg.report.html import write_report
 from gpudbg.report.picture import PIXEL
 from gpudbg.verdict import Fault

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 
 from gpudbg.capture.model import Capture, Finding, Launch, Place, Reading, Run, Visit
-from gpudbg.judge.conclusion import conclude
+from gpudbg.judge.verdicts.conclusion import conclude
 from gpudbg.verdict import Pattern
 from gpudbg.view.atlas import Atlas, Spot
 from gpudbg.view.sheet import open_sheet

@@ -19,8 +19,8 @@ from gpudbg.collect.run import is_input
 from gpudbg.dtypes import Array
 from gpudbg.errors import InputError
 from gpudbg.geometry import Dim3, padded
-from gpudbg.judge import fitting
-from gpudbg.judge.model import Memo, Model, Scope, Unread
+from gpudbg.judge.model import fitting
+from gpudbg.judge.model.evaluation import Memo, Model, Scope, Unread
 from gpudbg.recipe.expressions import evaluate, evaluate_sizes
 from gpudbg.recipe.schema import Recipe, Tensor
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from gpudbg import dtypes
 from gpudbg.dtypes import Array, DType, Mask
-from gpudbg.judge.cells import PIECE, as_matrix, cast, numbers
+from gpudbg.judge.comparison.cells import PIECE, as_matrix, cast, numbers
+from gpudbg.judge.comparison.tolerance import EXACT, Bound, precision_of
 from gpudbg.judge.patterns.case import Case, Cells
 from gpudbg.judge.patterns.frames import Frame
-from gpudbg.judge.tolerance import EXACT, Bound, precision_of
 from gpudbg.verdict import Pattern
 
 _TYPES = [

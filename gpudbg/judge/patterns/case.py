@@ -11,10 +11,10 @@ import numpy as np
 
 from gpudbg import dtypes
 from gpudbg.dtypes import Array, Mask
-from gpudbg.judge.cells import PIECE, Index, as_matrix, numbers, pieces, sample, spread
-from gpudbg.judge.pair import agree
+from gpudbg.judge.comparison.cells import PIECE, Index, as_matrix, numbers, pieces, sample, spread
+from gpudbg.judge.comparison.pair import agree
+from gpudbg.judge.comparison.tolerance import Bound, precision_of
 from gpudbg.judge.patterns.evidence import Evidence
-from gpudbg.judge.tolerance import Bound, precision_of
 
 _SAMPLE, _PROBE = 2048, 32
 _ODDS = math.log(2000)

@@ -8,9 +8,9 @@ import numpy as np
 
 from gpudbg import dtypes
 from gpudbg.capture.model import POISON
-from gpudbg.judge.cells import numbers, pieces
+from gpudbg.judge.comparison.cells import numbers, pieces
+from gpudbg.judge.comparison.tolerance import EXACT
 from gpudbg.judge.patterns.case import Case, show
-from gpudbg.judge.tolerance import EXACT
 from gpudbg.judge.whereabouts import plural
 from gpudbg.verdict import Pattern
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpudbg.dtypes import Array
-from gpudbg.judge.cells import as_matrix
+from gpudbg.judge.comparison.cells import as_matrix
 from gpudbg.judge.patterns.case import Case
 from gpudbg.judge.patterns.frames import Frame
 from gpudbg.verdict import Pattern

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from gpudbg.dtypes import Array, Mask
 from gpudbg.geometry import Space
+from gpudbg.judge.comparison.tolerance import EXACT, Bound
 from gpudbg.judge.layouts.placing import Placement
-from gpudbg.judge.tolerance import EXACT, Bound
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from fractions import Fraction
 import numpy as np
 
 from gpudbg.dtypes import Array
-from gpudbg.judge.cells import numbers, pieces
+from gpudbg.judge.comparison.cells import numbers, pieces
 from gpudbg.judge.patterns.case import Case, Cells, show
 from gpudbg.verdict import Pattern
 

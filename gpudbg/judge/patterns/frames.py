@@ -10,7 +10,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from gpudbg.dtypes import Array, Mask
-from gpudbg.judge.cells import as_matrix
+from gpudbg.judge.comparison.cells import as_matrix
 from gpudbg.judge.patterns.case import Case, Cells
 
 _MOST_VIABLE = 128

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpudbg import dtypes
 from gpudbg.dtypes import Array, Mask
-from gpudbg.judge.cells import as_matrix, cast, numbers, pieces
+from gpudbg.judge.comparison.cells import as_matrix, cast, numbers, pieces
 from gpudbg.judge.patterns.case import Case
 from gpudbg.judge.patterns.evidence import Sibling, Source
 from gpudbg.judge.patterns.frames import Frame, logical

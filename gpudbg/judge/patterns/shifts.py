@@ -7,7 +7,7 @@ import itertools
 import numpy as np
 
 from gpudbg.dtypes import Array
-from gpudbg.judge.cells import PIECE, numbers
+from gpudbg.judge.comparison.cells import PIECE, numbers
 from gpudbg.judge.patterns.case import Case
 from gpudbg.judge.patterns.frames import Frame, search
 from gpudbg.judge.whereabouts import listing, plural

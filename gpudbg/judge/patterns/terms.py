@@ -9,7 +9,7 @@ import numpy as np
 
 from gpudbg import dtypes
 from gpudbg.dtypes import Array
-from gpudbg.judge.cells import centred, low_rank, numbers, spread
+from gpudbg.judge.comparison.cells import centred, low_rank, numbers, spread
 from gpudbg.judge.patterns.case import Case, Cells
 from gpudbg.judge.whereabouts import listing, numbered, plural
 from gpudbg.verdict import Pattern

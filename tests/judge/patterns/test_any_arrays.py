@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 
 from gpudbg import dtypes
 from gpudbg.diff import diff
-from gpudbg.judge.compare import compare
+from gpudbg.judge.comparison.compare import compare
+from gpudbg.judge.comparison.tolerance import Tolerance
 from gpudbg.judge.layouts.placing import Placement
 from gpudbg.judge.patterns import Evidence, Sibling, Source, diagnose
-from gpudbg.judge.tolerance import Tolerance
 
 TOLERANCES = [Tolerance(), Tolerance(exact=True), Tolerance(rtol=0.1), Tolerance(precision="bf16", terms=512)]
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
-from gpudbg.judge.compare import compare
+from gpudbg.judge.comparison.compare import compare
+from gpudbg.judge.comparison.tolerance import Tolerance
 from gpudbg.judge.layouts.placing import Placement
 from gpudbg.judge.patterns import Evidence, Sibling, Source, diagnose
-from gpudbg.judge.tolerance import Tolerance
 
 
 def normal(*shape, seed=0):

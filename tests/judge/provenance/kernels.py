@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from gpudbg.judge import provenance
-from gpudbg.judge.conclusion import conclude
+from gpudbg.judge.verdicts.conclusion import conclude
 from tests.judge import simulated
 
 THREADS = 128

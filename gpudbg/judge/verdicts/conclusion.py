@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from gpudbg.capture.model import Capture, Finding
-from gpudbg.judge import doubts, explain, remarks, reruns
-from gpudbg.judge.case import Case
 from gpudbg.judge.sequence import Event, exit_of, same_inputs
+from gpudbg.judge.verdicts import doubts, explain, remarks, reruns
+from gpudbg.judge.verdicts.case import Case
 from gpudbg.verdict import LastGood, Origin, Outcome, Pattern, StageResult, Status, Verdict, worst
 
 

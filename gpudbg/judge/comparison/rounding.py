@@ -14,9 +14,9 @@ import numpy as np
 
 from gpudbg import dtypes
 from gpudbg.dtypes import Array, Mask
-from gpudbg.judge import cells
-from gpudbg.judge.scale import Scale
-from gpudbg.judge.tolerance import BFLOAT16, FLOAT16, FLOAT32, TF32, Precision, parse_precision
+from gpudbg.judge.comparison import cells
+from gpudbg.judge.comparison.scale import Scale
+from gpudbg.judge.comparison.tolerance import BFLOAT16, FLOAT16, FLOAT32, TF32, Precision, parse_precision
 
 LONGEST_SUM = 16384
 """How long a sum may be supposed to be, when its length is not known."""

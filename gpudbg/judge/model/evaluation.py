@@ -18,7 +18,7 @@ from gpudbg.arrayfiles import load_array
 from gpudbg.capture.model import Capture, Launch, Reading, Run
 from gpudbg.dtypes import Array
 from gpudbg.errors import InputError
-from gpudbg.judge import names, sums, syntax
+from gpudbg.judge.model import names, sums, syntax
 from gpudbg.recipe.expressions import evaluate
 from gpudbg.recipe.schema import Recipe
 

@@ -7,9 +7,10 @@ from pathlib import PurePath
 
 from gpudbg.capture.model import Capture, Run
 from gpudbg.geometry import Dim3
-from gpudbg.judge import contents, reruns, sequence
+from gpudbg.judge import contents, sequence
 from gpudbg.judge.coverage import absent_threads, coverage, skipping_blocks
 from gpudbg.judge.sequence import Event, exit_of, failed, launch_of, same_inputs
+from gpudbg.judge.verdicts import reruns
 
 
 class Case:

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 
 from gpudbg.geometry import show, volume
-from gpudbg.judge import doubts, explain, provenance, reruns
-from gpudbg.judge.case import Case
+from gpudbg.judge import provenance
 from gpudbg.judge.sequence import Event, exit_of, findings_by_buffer, same_inputs
+from gpudbg.judge.verdicts import doubts, explain, reruns
+from gpudbg.judge.verdicts.case import Case
 
 _ONLY_ON_A_GPU = re.compile(r"#\s*if(?:def)?\s[^\n!<|]*__CUDA_ARCH__[^\n<|]*\n[^#]*(?:#\s*pragma[^#]*)*#\s*endif")
 """A conditional that has no #else."""

@@ -6,9 +6,10 @@ from gpudbg import dtypes
 from gpudbg.capture.model import Capture, Reading, Run, Visit
 from gpudbg.dtypes import Mask
 from gpudbg.geometry import show
-from gpudbg.judge import contents, syntax
-from gpudbg.judge.expectation import both
-from gpudbg.judge.model import Unread
+from gpudbg.judge import contents
+from gpudbg.judge.model import syntax
+from gpudbg.judge.model.evaluation import Unread
+from gpudbg.judge.model.expectation import both
 from gpudbg.recipe.schema import Recipe
 
 

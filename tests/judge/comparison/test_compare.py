@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16, float8_e4m3fn
 
-from gpudbg.judge.compare import compare
-from gpudbg.judge.tolerance import Tolerance
+from gpudbg.judge.comparison.compare import compare
+from gpudbg.judge.comparison.tolerance import Tolerance
 
 DEFAULT = Tolerance()
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from gpudbg import dtypes
 from gpudbg.dtypes import Array, Mask
-from gpudbg.judge.cells import Index, as_matrix, numbers, pieces
-from gpudbg.judge.tolerance import Bound
+from gpudbg.judge.comparison.cells import Index, as_matrix, numbers, pieces
+from gpudbg.judge.comparison.tolerance import Bound
 
 
 def agree(actual: Array, expected: Array, bound: Bound, at: Index) -> Mask:

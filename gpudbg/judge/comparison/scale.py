@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpudbg.dtypes import Array, Mask
-from gpudbg.judge.cells import Index, numbers, pieces
+from gpudbg.judge.comparison.cells import Index, numbers, pieces
 
 _SHORTEST_LINE = 8
 _PRIOR_CELLS = 2

@@ -10,11 +10,11 @@ import numpy as np
 
 from gpudbg import dtypes
 from gpudbg.dtypes import Array, Mask
-from gpudbg.judge import rounding, scale
-from gpudbg.judge.cells import as_matrix, numbers, sample
-from gpudbg.judge.pair import Pair, fitted
-from gpudbg.judge.rounding import Cause, Noise
-from gpudbg.judge.tolerance import (
+from gpudbg.judge.comparison import rounding, scale
+from gpudbg.judge.comparison.cells import as_matrix, numbers, sample
+from gpudbg.judge.comparison.pair import Pair, fitted
+from gpudbg.judge.comparison.rounding import Cause, Noise
+from gpudbg.judge.comparison.tolerance import (
     BFLOAT16,
     EXACT,
     FLOAT32,

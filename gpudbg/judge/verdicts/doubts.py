@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 from gpudbg.capture.model import Finding, Reading, Run
 from gpudbg.dtypes import is_integer
-from gpudbg.judge import contents, explain, reruns
-from gpudbg.judge.case import Case
+from gpudbg.judge import contents
 from gpudbg.judge.coverage import absent_threads, some_blocks
 from gpudbg.judge.sequence import Event, exit_of, findings_by_buffer
+from gpudbg.judge.verdicts import explain, reruns
+from gpudbg.judge.verdicts.case import Case
 from gpudbg.verdict import StageResult
 
 

@@ -6,7 +6,7 @@ from ml_dtypes import bfloat16
 
 from gpudbg import dtypes
 from gpudbg.diff import diff
-from gpudbg.judge.tolerance import Tolerance
+from gpudbg.judge.comparison.tolerance import Tolerance
 from tests.judge.arithmetic import operands, product, rounded
 
 ARITHMETIC = st.sampled_from(

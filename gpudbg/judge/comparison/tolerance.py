@@ -12,8 +12,8 @@ import numpy as np
 from gpudbg import dtypes
 from gpudbg.dtypes import Array, DType
 from gpudbg.errors import InputError, suggest
-from gpudbg.judge.cells import Index
-from gpudbg.judge.scale import Scale
+from gpudbg.judge.comparison.cells import Index
+from gpudbg.judge.comparison.scale import Scale
 
 USUAL_TERMS = 1024
 """The length of sums that a bound allows for when none is known."""

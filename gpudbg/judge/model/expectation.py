@@ -13,9 +13,10 @@ from gpudbg import dtypes
 from gpudbg.capture.model import Reading, Visit
 from gpudbg.dtypes import Array, Mask
 from gpudbg.errors import InputError
-from gpudbg.judge import fitting, layouts, names, syntax
+from gpudbg.judge import layouts
 from gpudbg.judge.layouts import Placement
-from gpudbg.judge.model import Model, Scope, Unread, Value
+from gpudbg.judge.model import fitting, names, syntax
+from gpudbg.judge.model.evaluation import Model, Scope, Unread, Value
 from gpudbg.recipe.schema import Buffer, Stage
 
 _placement = lru_cache(maxsize=256)(layouts.placement)

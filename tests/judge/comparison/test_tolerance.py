@@ -1,8 +1,8 @@
 import pytest
 
 from gpudbg.errors import InputError
-from gpudbg.judge.scale import Scale
-from gpudbg.judge.tolerance import BFLOAT16, FLOAT16, FLOAT32, TF32, derive, parse_precision
+from gpudbg.judge.comparison.scale import Scale
+from gpudbg.judge.comparison.tolerance import BFLOAT16, FLOAT16, FLOAT32, TF32, derive, parse_precision
 
 
 def test_precisions_agree_with_the_dtypes():

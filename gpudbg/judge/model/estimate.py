@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpudbg.errors import InputError
-from gpudbg.judge import names, sums, syntax
+from gpudbg.judge.model import names, sums, syntax
 from gpudbg.recipe.expressions import evaluate
 from gpudbg.recipe.schema import Recipe, Stage
 

@@ -1,0 +1,1 @@
+"""From the findings of all runs to one verdict, with no recipe."""

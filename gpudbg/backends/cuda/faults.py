@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from gpudbg.backends.cuda.calls import call
+from gpudbg.backends.cuda.driver import call
 from gpudbg.backends.cuda.warps import point
 from gpudbg.backends.gdb import GdbTarget, Halt
 from gpudbg.verdict import Fault

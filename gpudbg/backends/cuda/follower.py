@@ -12,16 +12,15 @@ from typing import Any
 from gpudbg.backends import python
 from gpudbg.backends.base import Command, Ended, Settings
 from gpudbg.backends.calls import Call, Moment, Stray
-from gpudbg.backends.cuda.driver_calls import FORMS
 from gpudbg.backends.cuda.faults import LATE_EXCEPTION, fault_at, parse_failure
-from gpudbg.backends.cuda.target import CudaTarget
+from gpudbg.backends.cuda.forms import FORMS
+from gpudbg.backends.cuda.target import PASS_LAUNCHES, STOP_AT_LAUNCHES, CudaTarget
 from gpudbg.backends.following import ARGUMENTS, UNNAMED, GdbFollower
 from gpudbg.backends.gdb import Halt
 from gpudbg.mi.records import console
 from gpudbg.verdict import Fault
 
 _SETUP = (
-    "set cuda break_on_launch none",
     # Otherwise some eighty breakpoints are taken out and put back at every stop.
     "set breakpoint always-inserted on",
     r"catch load libcuda\.so",
@@ -43,7 +42,7 @@ class CudaFollower(GdbFollower, CudaTarget):
                 debugger, self._stacks.applied_to(command) if python.is_python(command) else command, settings
             )
             stack.callback(super().close)
-            self.debugger.send([console(line) for line in _SETUP])
+            self.debugger.send([PASS_LAUNCHES, *map(console, _SETUP)])
             self._closing = stack.pop_all()
         self.begin_following()
         self.pools_memory = self.is_python
@@ -83,14 +82,14 @@ class CudaFollower(GdbFollower, CudaTarget):
         caller = next((name for frame in frames if not _DRIVER.search(name := frame.get("from", "program"))), "")
         if _LIBRARY.search(Path(caller).name) or self._handle in self._frameworks_own:
             return False
-        self.debugger.ask(console("set cuda break_on_launch application"))
+        self.debugger.ask(STOP_AT_LAUNCHES)
         return True
 
     def conclude(self, call: Call, code: int) -> None:
         if code and not call.error:
             call.error = f"{UNNAMED} {code}"
         if call.kind == "launch":
-            self.debugger.ask(console("set cuda break_on_launch none"))
+            self.debugger.ask(PASS_LAUNCHES)
             self._just_ended = call
         # Here, unlike at the call's start, no breakpoint stands that the handler would come back to.
         if self._stacks.is_ready and not self.debugger.attempt(console(f"queue-signal {python.SIGNAL}")).error:
@@ -107,7 +106,7 @@ class CudaFollower(GdbFollower, CudaTarget):
         if fault := fault_at(self, halt, "the program had not ended"):
             return fault
         if (focus := halt.fields.get("CudaFocus")) and (call := self.launching()):
-            self.debugger.ask(console("set cuda break_on_launch none"))
+            self.debugger.ask(PASS_LAUNCHES)
             self._frame = halt.fields["frame"]
             if self.is_python and _FRAMEWORK_KERNEL.match(self._frame["func"]):
                 self._frameworks_own.add(self._handle)

@@ -29,7 +29,7 @@ from gpudbg.backends.base import (
     Stop,
 )
 from gpudbg.backends.cuda.arguments import KernelEntry
-from gpudbg.backends.cuda.calls import HostCopier
+from gpudbg.backends.cuda.driver import HostCopier
 from gpudbg.backends.cuda.faults import fault_at, late_fault
 from gpudbg.backends.cuda.frameworks import CompiledString, numba_statement
 from gpudbg.backends.cuda.memory import Memory
@@ -45,22 +45,21 @@ from gpudbg.geometry import Dim3, Space
 from gpudbg.mi.records import console, quote
 from gpudbg.verdict import Fault
 
+STOP_AT_LAUNCHES = console("set cuda break_on_launch application")
+PASS_LAUNCHES = console("set cuda break_on_launch none")
 _SETUP = [
-    console(f"set cuda {setting}")
-    for setting in (
-        "break_on_launch application",
-        # The launch call then returns when the kernel has ended, which is how its exit is found.
-        "launch_blocking on",
-        "api_failures stop",
-        # Otherwise a dead variable gives the value that it had when it was last read.
-        "ptx_cache off",
-        "step_divergent_lanes off",
-    )
+    STOP_AT_LAUNCHES,
+    # The launch call then returns when the kernel has ended, which is how its exit is found.
+    console("set cuda launch_blocking on"),
+    console("set cuda api_failures stop"),
+    # Otherwise a dead variable gives the value that it had when it was last read.
+    console("set cuda ptx_cache off"),
+    console("set cuda step_divergent_lanes off"),
 ]
 _PYTHON_SETUP = [
     # Reading the symbols of PyTorch's libraries takes twice as long as all the rest. cuda-gdb still reads the driver's.
     console("set auto-solib-add off"),
-    console("set cuda break_on_launch none"),
+    PASS_LAUNCHES,
 ]
 _LAUNCH_CALL = re.compile(r"cu(?:Graph)?Launch")
 _WARP_SIZE = 32
@@ -106,7 +105,7 @@ class CudaTarget(GdbTarget):
         # A framework launches many kernels of its own, which a breakpoint by name passes at full speed.
         point = self.debugger.ask(f"-break-insert -f --function {quote(plain_name(kernel))}").fields["bkpt"]
         stop = self._run_to_entry(kernel)
-        self.debugger.send([f"-break-delete {point['number']}", _SETUP[0]])
+        self.debugger.send([f"-break-delete {point['number']}", STOP_AT_LAUNCHES])
         return stop
 
     def _run_to_entry(self, kernel: str) -> Entry | Fault | Ended | Interrupted:

@@ -18,7 +18,7 @@ from gpudbg.investigate.options import Options
 from gpudbg.investigate.runner import Runner, Stopped
 from gpudbg.judge import provenance
 from gpudbg.judge.model.estimate import expected_visits
-from gpudbg.judge.sequence import failed, status_of
+from gpudbg.judge.sequence import failed, has_wrong_visit
 from gpudbg.judge.verdicts import reruns
 from gpudbg.judge.verdicts.conclusion import conclude
 from gpudbg.progress import Progress
@@ -110,7 +110,7 @@ class Investigation:
             self._choose_method(entry, shown)
             watched = self._watch(entry, shown)
         if "repeat" not in self.skipped:
-            if not any(run.fault or run.cut_short or _has_wrong_visit(run) for run in watched):
+            if not any(run.fault or run.cut_short or has_wrong_visit(run) for run in watched):
                 experiments.watch_reversed(self.runner, shown, watched)
             experiments.look_for_a_race(self.runner, shown, plain)
         if "index" not in self.skipped:
@@ -232,7 +232,7 @@ class Investigation:
             latest = self._reproduce(replace(self._plan(self.method, chosen), reverse=shown.reverse), shown)
             runs += latest
             notes.append(note)
-            if any(map(_has_wrong_visit, latest)):
+            if any(map(has_wrong_visit, latest)):
                 notes = [note] if note and "edge" in note else []
                 break
             if not failed(shown) or not any(map(failed, latest)) or any(run.cut_short for run in latest):
@@ -261,7 +261,7 @@ class Investigation:
         runs = self.runner.carry_out(plan)
 
         def has_vanished() -> bool:
-            return failed(shown) and all(run.at_exit and not failed(run) and not _has_wrong_visit(run) for run in runs)
+            return failed(shown) and all(run.at_exit and not failed(run) and not has_wrong_visit(run) for run in runs)
 
         programs = self.runner.programs
         if has_vanished() and plan.method == "breakpoints" and programs.can_tap and not programs.is_users:
@@ -271,9 +271,9 @@ class Investigation:
             plan = replace(plan, method="taps")
             runs = self.runner.carry_out(plan)
         is_elusive = has_vanished() or any(reruns.difference(shown, run) for run in runs)
-        if is_elusive and failed(shown) and not any(map(_has_wrong_visit, runs)):
+        if is_elusive and failed(shown) and not any(map(has_wrong_visit, runs)):
             skewed = experiments.skew(self.runner, plan)
-            runs = skewed if any(map(_has_wrong_visit, skewed)) else runs
+            runs = skewed if any(map(has_wrong_visit, skewed)) else runs
         if plan.method == "taps" and len(plan.stages) > 1:
             for stage in plan.stages:
                 if not has_vanished():
@@ -281,8 +281,3 @@ class Investigation:
                 self.progress.remark(f"The failure vanished under the taps: trying those of `{stage.name}` alone.")
                 runs = self.runner.carry_out(replace(plan, stages=(stage,)))
         return runs
-
-
-def _has_wrong_visit(run: Run) -> bool:
-    miscounted = any(count.actual != count.expected for count in run.counts)
-    return miscounted or any(status_of(each) == "wrong" for visit in run.visits for each in visit.buffers.values())

@@ -65,6 +65,11 @@ def failed(run: Run) -> bool:
     return run.fault is not None or exit_of(run).status == "wrong"
 
 
+def has_wrong_visit(run: Run) -> bool:
+    miscounted = any(count.actual != count.expected for count in run.counts)
+    return miscounted or any(status_of(each) == "wrong" for visit in run.visits for each in visit.buffers.values())
+
+
 def same_inputs(one: Run, other: Run) -> bool:
     """Only such runs may be merged or compared."""
     if one.launch is None or other.launch is None:

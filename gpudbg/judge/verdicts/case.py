@@ -9,7 +9,7 @@ from gpudbg.capture.model import Capture, Run
 from gpudbg.geometry import Dim3
 from gpudbg.judge import contents, sequence
 from gpudbg.judge.coverage import absent_threads, coverage, skipping_blocks
-from gpudbg.judge.sequence import Event, exit_of, failed, launch_of, same_inputs
+from gpudbg.judge.sequence import Event, exit_of, failed, has_wrong_visit, launch_of, same_inputs
 from gpudbg.judge.verdicts import reruns
 
 
@@ -61,12 +61,12 @@ class Case:
     def _telling(self, runs: list[Run]) -> list[Run]:
         """Leaves out a run that missed the bug or broke down, where another did better."""
         sound = [run for run in runs if not self.missed_the_bug(run) and not self.broke_down(run)]
-        found = any(map(_has_wrong_visit, sound))
+        found = any(map(has_wrong_visit, sound))
 
         def is_replaced(run: Run) -> bool:
             if self.broke_down(run):
                 return any(other.method != run.method for other in sound)
-            return self.missed_the_bug(run) and bool(sound) and (found or not _has_wrong_visit(run))
+            return self.missed_the_bug(run) and bool(sound) and (found or not has_wrong_visit(run))
 
         return [run for run in runs if not is_replaced(run)]
 
@@ -140,12 +140,6 @@ class Case:
             before = [launch_of(self.faulted), *self._sequence(faulty, self.faulted.fault.block)]
         trusted = (event for event in reversed(before) if event.stage not in self.bypassed)
         return next((event for event in trusted if event.status == "right"), None)
-
-
-def _has_wrong_visit(run: Run) -> bool:
-    readings = (reading for visit in run.visits for reading in visit.buffers.values())
-    miscounted = any(count.actual != count.expected for count in run.counts)
-    return miscounted or any(sequence.status_of(reading) == "wrong" for reading in readings)
 
 
 def _without_reread(events: list[Event]) -> list[Event]:

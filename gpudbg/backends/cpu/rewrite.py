@@ -11,13 +11,18 @@ from typing import NamedTuple
 from gpudbg.backends.cpu.refusals import REFUSED, library_of
 from gpudbg.include import FOLDER
 from gpudbg.source.lexer import Directive, Tokens
-from gpudbg.source.outline import Outline
+from gpudbg.source.outline import Function, Outline
 from gpudbg.source.tree import INCLUDE
 
 _ASM = ("asm", "__asm", "__asm__")
 _OF_INTEREST = re.compile(r"<<\s*<|__shared__|asm|include|return")
 _STORAGE = ("extern", "static", "__device__")
 _KEYWORDS = ("if", "for", "while", "else", "do", "return", "constexpr")
+_JUMPS = ("return", "break", "continue")
+_HOLDS_NO_BARRIER = re.compile(
+    r"if|for|while|switch|return|constexpr|sizeof|int|float|double|min|max|f(?:min|max|abs|ma)f?|(?:exp|log|r?sqrt)f?"
+    r"|atomic[A-Z]\w+|make_[a-z]+[234]|__(?!syncthreads)\w+"
+)
 _HOST_ASSEMBLY = re.compile(r"(?!(?:s|v|ds|buffer)_)\w+")
 """`pause`, `rdtsc`, or a symbol's name. Every PTX instruction ends in a semicolon."""
 
@@ -41,6 +46,16 @@ def _rewritten(text: str) -> str:
             parts += [text[position:start], new, *re.findall(r"\\?\r?\n", text[start:end])]
             position = end
     return "".join(parts) + text[position:]
+
+
+def _may_reach_a_barrier(function: Function) -> bool:
+    """Any call that is not known to be harmless may, and so may a macro that stands as a statement."""
+    words = function.tokens.words[function.opening : function.last + 1]
+    return any(
+        (after == "(" and (word.isidentifier() or word in (">", ")", "]")) and not _HOLDS_NO_BARRIER.fullmatch(word))
+        or (word.isidentifier() and word not in _JUMPS and before in (";", "{", "}", ")", "else") and after == ";")
+        for before, word, after in zip(words, words[1:], words[2:], strict=False)
+    )
 
 
 class _Source:
@@ -69,12 +84,18 @@ class _Source:
                 yield _Edit(*include.span(), f"#error {REFUSED} {library}")
 
     def _early_returns(self) -> set[int]:
-        """A kernel's own returns, and any with no value, since a kernel's whole body is often another function."""
+        """A kernel's own returns, and any with no value that may skip a barrier: its body is often another function."""
         tokens, whole = self._tokens, self._whole
+        helpers = [
+            range(whole.starts[function.opening], whole.starts[function.last])
+            for function in self._outline.functions
+            if not function.is_kernel and not _may_reach_a_barrier(function)
+        ]
         offsets = {
             tokens.starts[index]
             for index, word in enumerate(tokens.words)
             if word == "return" and (tokens[index + 1] == ";" or self._ends_macro(index))
+            if self._directive(index) or not any(tokens.starts[index] in body for body in helpers)
         }
         return offsets | {
             whole.starts[statement.head]

@@ -44,7 +44,13 @@ __global__ void order() {
   unwritten = 0;
 }
 
+__device__ void guarded_store(int* cells, int at) {
+  if (at >= 2) return;
+  cells[at] = max(at, 1);
+}
+
 __global__ void skipping(int* cells, int first, int step) {
+  guarded_store(cells, threadIdx.x);
   const auto twice = [](int x) { return 2 * x; };
   if (twice(threadIdx.x) == 14) return;
   for (int i = first + threadIdx.x; i < 10; i += step) {
@@ -60,11 +66,21 @@ __device__ void whole_body(int* cells) {
   if (threadIdx.x == 0) return;
   __syncthreads();
 }
+#define BARRIER __syncthreads()
+__device__ void by_macro() {
+  if (threadIdx.x == 3) return;
+  BARRIER;
+}
+__device__ void by_call(int* cells) {
+  if (threadIdx.x == 4) return;
+  whole_body(cells);
+}
 __global__ void returning(int* cells) {
   LEAVE_IF(threadIdx.x == 1);
   __syncthreads();
   if (threadIdx.x == 2) return finish(cells);
-  whole_body(cells);
+  if (blockIdx.x) by_macro();
+  else by_call(cells);
 }
 static_assert([] { int x = 3; clamp(x); return x; }() == 3);
 

@@ -31,6 +31,7 @@ from gpudbg.recipe.schema import Buffer, Recipe
 from gpudbg.source import anchors, kernels
 from gpudbg.source.insert import insert
 from gpudbg.source.tree import SourceTree
+from gpudbg.verdict import Fault
 from gpudbg.wording import readable
 
 _DEVICE_CODE = (".nv_fatbin", ".hip_fatbin")
@@ -85,6 +86,9 @@ class Programs:
     def sources(self) -> dict[str, str]:
         files = dict.fromkeys(place.file for place in self.places().values())
         return {file: readable(self.tree.files[Path(file)]) for file in files}
+
+    def placed(self, fault: Fault | None) -> Fault | None:
+        return self._harness.placed(fault) if self._harness and fault else fault
 
     def stops(self) -> dict[str, Stopping]:
         if self.is_users:

@@ -175,6 +175,7 @@ class Runner:
     def _wind_up(self, live: LiveRun, following: Plan | None) -> None:
         """The judge works while one debugger ends and the next begins."""
         live.end()
+        live.run.fault = self.programs.placed(live.run.fault)
         with alongside(lambda: judge_run(self.recipe, self.capture, live.run, self.against)):
             live.close()
             self.progress.doing(_JUDGING)

@@ -92,3 +92,10 @@ def test_mistakes_are_found_before_any_build(tmp_path, old, new, message):
 )
 def test_an_argument_of_the_wrong_type_is_not_converted(tmp_path, old, new, message):
     assert message in gpudbg.check(edited(tmp_path, old, new), backend="cpu").fault.message
+
+
+def test_a_launch_that_fails_is_placed_in_the_recipe(backend, tmp_path):
+    recipe = edited(tmp_path, "65 * 1024", "1024 * 1024")
+    fault = gpudbg.check(recipe, backend=backend).fault
+    assert (fault.kind, fault.file) == ("api-error", str(recipe))
+    assert recipe.read_text().splitlines()[fault.line - 1] == "[harness]"

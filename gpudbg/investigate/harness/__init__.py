@@ -10,6 +10,8 @@ import weakref
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
+
 from gpudbg.backends.base import Build
 from gpudbg.errors import InputError, ToolError
 from gpudbg.files import cache_folder, replacing
@@ -17,6 +19,7 @@ from gpudbg.investigate.harness import data, unit
 from gpudbg.recipe.schema import Recipe
 from gpudbg.source.kernels import Kernel
 from gpudbg.source.tree import SourceTree
+from gpudbg.verdict import Fault
 
 
 class Harness:
@@ -35,7 +38,7 @@ class Harness:
         """The generated unit takes the place of the source that it includes."""
         name = hashlib.sha256(self._text.encode(errors="surrogateescape")).hexdigest()[:16]
         is_hip = any(source.suffix == ".hip" for source in build.sources)
-        path = cache_folder() / "harnesses" / name / ("harness.hip" if is_hip else "harness.cu")
+        path = _folder() / name / ("harness.hip" if is_hip else "harness.cu")
         if not path.exists():
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -47,6 +50,14 @@ class Harness:
         others = (source for source in build.sources if source != self._included)
         return replace(build, sources=(path, *others), flags=(*build.flags, unit.HIDE_MAIN))
 
+    def placed(self, fault: Fault) -> Fault:
+        """The user cannot mend the generated `main`, so what fails there is placed at the recipe's `[harness]`."""
+        assert self._recipe.harness is not None
+        if fault.file is None or not Path(fault.file).is_relative_to(_folder()):
+            return fault
+        line = int(self._recipe.harness.place.rpartition(":")[2])
+        return msgspec.structs.replace(fault, file=str(self._recipe.path.absolute()), line=line)
+
     def words(self) -> tuple[str, ...]:
         """The program's arguments. The files that they name last as long as this object."""
         with self._writing:
@@ -55,6 +66,10 @@ class Harness:
                 weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
                 self._words = self._call.words(data.write_tensors(self._recipe, self._call, folder))
             return self._words
+
+
+def _folder() -> Path:
+    return cache_folder() / "harnesses"
 
 
 def _arguments(recipe: Recipe, kernel: Kernel | None) -> tuple[str, ...]:

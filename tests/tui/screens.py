@@ -73,9 +73,9 @@ class Screen:
 
 
 @contextlib.asynccontextmanager
-async def opened(what, first_line=None, size=(120, 40)):
+async def opened(what, first_line=None, size=(120, 40), backend="cpu"):
     """A capture, or the path of a recipe or a capture."""
-    session = Session(Options(backend="cpu"))
+    session = Session(Options(backend=backend))
     if isinstance(what, Capture):
         session.adopt(Workbook.of_capture(what, machine.ROOT / "none.gpudbg"), what, None)
     else:

@@ -78,6 +78,16 @@ class FirstBad(msgspec.Struct, frozen=True):
     vars: dict[str, int | float] = {}
 
 
+class Suspect(msgspec.Struct, frozen=True):
+    """A buffer whose regular map does not fit the others. It is a lead, and no proof."""
+
+    stage: str
+    buffer: str
+    file: str | None
+    line: int | None
+    reason: str
+
+
 class StageResult(msgspec.Struct, frozen=True):
     name: str
     status: Status
@@ -117,6 +127,8 @@ class Verdict(msgspec.Struct, frozen=True):
     reasons: tuple[str, ...] = ()
     """Why the verdict is `inconclusive`, each with what to do."""
     remarks: tuple[str, ...] = ()
+    suspect: Suspect | None = None
+    """Only when the output is wrong and no stage is."""
 
     @property
     def exit_code(self) -> int:

@@ -116,6 +116,8 @@ def _rows(verdict: Verdict) -> Iterator[tuple[str, str]]:
         yield from _boundary(verdict.last_good, verdict.first_bad)
     elif verdict.first_bad:
         yield "cells", _amount(verdict.first_bad)
+    if lead := verdict.suspect:
+        yield "suspect", f"{lead.stage}   {lead.buffer}   {relative_place(lead.file, lead.line)}: {lead.reason}"
     for number, pattern in enumerate(verdict.patterns[:_MOST_PATTERNS]):
         yield "also" if number else "pattern", f"{pattern.kind}: {pattern.message}"
     if bad := verdict.first_bad:

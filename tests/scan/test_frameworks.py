@@ -120,7 +120,7 @@ def test_init_one_line_and_check_find_the_wrong_tile_load(framework, tmp_path):
     recipe = drafted("cuda", tmp_path / "matmul.toml", sys.executable, EXAMPLES / f"{framework}_matmul.py", "--bug")
     verdict = gpudbg.check(recipe, backend="cuda")
     assert verdict.verdict == "corrupt"
-    assert verdict.first_bad.buffer == "Bs" or any("look at `Bs`" in remark for remark in verdict.remarks), verdict
+    assert (verdict.suspect or verdict.first_bad).buffer == "Bs", verdict
 
 
 @pytest.mark.gpu

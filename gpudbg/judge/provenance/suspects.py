@@ -12,13 +12,14 @@ from gpudbg.capture.model import Capture, Run
 from gpudbg.dtypes import Array
 from gpudbg.geometry import show
 from gpudbg.judge.provenance.routes import Route, routes
+from gpudbg.verdict import Suspect
 
 _SAMPLE = 64
 _BLOCK = ("bx", "by", "bz")
 
 
-def suspect(capture: Capture) -> str | None:
-    """A remark that names the first such stage and says why, or None. It is a lead, and no proof."""
+def suspect(capture: Capture) -> Suspect | None:
+    """The first such stage."""
     for run in capture.runs:
         if run.purpose == "stages":
             found = [route for route in routes(run) if _is_inferred(route)]
@@ -37,7 +38,9 @@ def suspect(capture: Capture) -> str | None:
             if leads:
                 stages = list(dict.fromkeys(route.stage for route in found))
                 route, reason = min(leads, key=lambda lead: stages.index(lead[0].stage))
-                return f"Every copy is regular, but look at `{route.name}` at the stage `{route.stage}`: {reason}."
+                place = capture.places.get(route.stage)
+                file, line = (place.file, place.line) if place else (None, None)
+                return Suspect(route.stage, route.name, file, line, reason)
     return None
 
 

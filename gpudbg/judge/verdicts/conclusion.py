@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gpudbg.capture.model import Capture, Finding
+from gpudbg.judge import provenance
 from gpudbg.judge.sequence import Event, exit_of, same_inputs
 from gpudbg.judge.verdicts import doubts, explain, remarks, reruns
 from gpudbg.judge.verdicts.case import Case
@@ -29,7 +30,13 @@ def conclude(capture: Capture) -> Verdict:
         fault=case.faulted.fault if case.faulted else None,
         reasons=reasons,
         remarks=remarks.remarks(case),
+        suspect=provenance.suspect(capture) if _is_unexplained(case) else None,
     )
+
+
+def _is_unexplained(case: Case) -> bool:
+    """Whether the output went wrong under watching, and no stage did."""
+    return case.bad is not None and case.bad.stage == "exit" and not any(map(case.missed_the_bug, case.watched))
 
 
 def _last_good(capture: Capture, good: Event | None) -> LastGood | None:

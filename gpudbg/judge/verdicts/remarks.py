@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 
 from gpudbg.geometry import show, volume
-from gpudbg.judge import provenance
 from gpudbg.judge.sequence import Event, exit_of, findings_by_buffer, same_inputs
 from gpudbg.judge.verdicts import doubts, explain, reruns
 from gpudbg.judge.verdicts.case import Case
@@ -47,8 +46,6 @@ def _on_the_bug(case: Case, bad: Event) -> Iterator[str]:
         covered = case.coverage
         if covered.iterations or (covered.grid and len(covered.blocks) < volume(covered.grid)):
             yield "What was watched is right, so the error may begin in a block or an iteration that was not."
-        if suspect := provenance.suspect(case.capture):
-            yield suspect
     if case.varied is None and (steady := reruns.steadiness(case.plain)):
         yield steady
 

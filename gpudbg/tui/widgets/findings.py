@@ -10,6 +10,7 @@ from gpudbg.view.summary import summary
 _STYLES = {
     "first bad": "bold $text-error",
     "fault": "bold $text-error",
+    "suspect": "bold $text-warning",
     "pattern": "bold",
     "last good": "$text-success",
 }

@@ -23,8 +23,8 @@ from tests.judge.provenance.kernels import distinct, few, gemm
 def test_the_map_that_does_not_fit_is_named(bug, buffer, reason, make):
     found = gemm(bug, make=make)
     assert found.verdict.first_bad.stage == "exit"
-    assert f"look at `{buffer}`" in provenance.suspect(found.capture)
-    assert reason in provenance.suspect(found.capture)
+    assert found.verdict.suspect.buffer == buffer
+    assert reason in found.verdict.suspect.reason
 
 
 def test_a_right_kernel_has_no_suspect_and_every_map_becomes_an_expect():

@@ -312,7 +312,7 @@ def test_the_worked_example_with_only_from_keys_points_to_b_tile(tmp_path):
     (tmp_path / "from.toml").write_text(text)
     verdict = gpudbg.check(tmp_path / "from.toml", backend="cpu")
     assert [stage.status for stage in verdict.stages[1:]] == ["copied"] * 4 + ["wrong"]
-    assert any("look at `b_tile` at the stage `tile`" in remark for remark in verdict.remarks)
+    assert (verdict.suspect.stage, verdict.suspect.buffer, verdict.suspect.line) == ("tile", "b_tile", 67)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,6 @@ from gpudbg.scan.finding import Finding
 from gpudbg.scan.program import Program, Request
 from gpudbg.scan.record import Watch
 from gpudbg.scan.report import Coverage, Found, Report
-from gpudbg.scan.rules.data import first_non_finite
 from gpudbg.scan.timeline import Timeline
 from gpudbg.verdict import Outcome
 
@@ -36,7 +35,7 @@ def scan(
         return Report("fault", (found,), (), Coverage(0, 0, False), program.backend.name, (), ("It was not run.",))
     control = _control(program, watch, timeline, progress)
     findings = rules.find(timeline, control, kernel, os.environ if program.backend.on_gpu else {})
-    reasons = list(_reasons(timeline, control))
+    reasons = [*_reasons(timeline, control), *([] if findings else rules.doubts(timeline))]
     if options.backend == "auto" and not program.backend.on_gpu:
         reasons.append("No GPU was found, so this ran on the CPU back end. Pass --backend cpu if that is enough.")
     launches = [step for step in timeline.of("launch") if not step.after_gap]
@@ -54,7 +53,7 @@ def scan(
 
 def _control(program: Program, watch: Watch, timeline: Timeline, progress: Progress) -> Timeline | None:
     """A run with zeros for the marker tells the program's own NaN from the marker's, and skips no launch."""
-    first = first_non_finite(timeline)
+    first = timeline.first_non_finite
     if not first and not timeline.non_finite_in_gap:
         return None
     if not first:
@@ -84,7 +83,7 @@ def _reasons(timeline: Timeline, control: Timeline | None) -> Iterator[str]:
         seen = f"Only launches 0 to {followed - 1:,} were followed" if followed else "No launch was followed"
         advice = "" if "graph" in timeline.gap else " --all follows every one, and --kernel NAME waits for one kernel."
         yield f"{seen}: {timeline.gap}.{advice}"
-    if timeline.non_finite_in_gap and not (control and first_non_finite(control)) and not first_non_finite(timeline):
+    if timeline.non_finite_in_gap and not (control and control.first_non_finite) and not timeline.first_non_finite:
         yield "NaN or infinity appeared later, but no launch made it when new memory held zeros. Use --all."
     if timeline.cut_buffers:
         yield f"Not all of {_names(timeline.cut_buffers)} was read. --all reads large buffers whole."
@@ -102,10 +101,11 @@ def _remarks(timeline: Timeline) -> Iterator[str]:
         yield f"The program {end.how}.{printed}"
     if not any(step.call.file for step in timeline.steps) and timeline.of("launch") and not timeline.pooled:
         yield "Built with `-g -lineinfo`, which keeps it optimised, it would show file:line and the arguments' names."
-    packed = {step.kernel for step in timeline.examined for each in step.arguments if each.value is None}
+    packed = {step.kernel for step in timeline.examined if step.structs}
     if packed:
         yield f"Pointers inside the struct arguments of {_names(sorted(packed))} are not followed."
-    for name in {use.name for step in timeline.examined for use in step.uses if use.is_host and isinstance(end, Ended)}:
+    on_host = {use.name for step in timeline.examined for use in step.uses if use.is_host}
+    for name in sorted(on_host) if isinstance(end, Ended) else ():
         yield f"`{name}` is a host pointer. It caused no fault here, but it will on a GPU that cannot read host memory."
 
 

@@ -23,13 +23,20 @@ class Contents:
     unwritten: int = 0
     """Cells that still hold the marker."""
     first_unwritten: int | None = None
+    ends_unwritten: bool = False
     nan: int = 0
     infinite: int = 0
     all_zero: bool = False
+    checksum: int = 0
+    """The same for the same values in any order."""
     looks_like: str | None = None
     """Another element type, as which the bytes make far more sense."""
     example: str = ""
     """One value, read both ways."""
+
+    @property
+    def written(self) -> int:
+        return self.cells - self.unwritten
 
     @property
     def is_unwritten(self) -> bool:
@@ -47,6 +54,8 @@ class Change:
     cells: int = 0
     first_non_finite: int | None = None
     only_minus_infinity: bool = False
+    is_uniform: bool = False
+    """Whether they all got one value."""
 
 
 def summarise(raw: bytes, dtype: DType | None) -> Contents:
@@ -54,14 +63,18 @@ def summarise(raw: bytes, dtype: DType | None) -> Contents:
     unwritten = _unwritten(raw, values.dtype.itemsize)
     written = values[~unwritten]
     nan, infinite = _non_finite(written)
+    looks_like, example = _other_type(written[:_SAMPLE])
     return Contents(
-        values.size,
-        int(unwritten.sum()),
-        int(unwritten.argmax()) if unwritten.any() else None,
-        int(nan.sum()),
-        int(infinite.sum()),
-        raw.count(0) == len(raw),
-        *(_other_type(written[:_SAMPLE]) if dtype is not None else (None, "")),
+        cells=values.size,
+        unwritten=int(unwritten.sum()),
+        first_unwritten=int(unwritten.argmax()) if unwritten.any() else None,
+        ends_unwritten=bool(unwritten[-1:].any()),
+        nan=int(nan.sum()),
+        infinite=int(infinite.sum()),
+        all_zero=raw.count(0) == len(raw),
+        checksum=int(dtypes.bits(written).sum(dtype=np.uint64)),
+        looks_like=looks_like,
+        example=example,
     )
 
 
@@ -71,16 +84,18 @@ def change(before: bytes, after: bytes, dtype: DType | None) -> Change | None:
     if not cells.size:
         return None
     size = new.dtype.itemsize
-    nan, infinite = _non_finite(new[cells])
+    made = new[cells]
+    nan, infinite = _non_finite(made)
     bad = cells[nan | infinite]
     return Change(
-        int(cells[0]) * size,
-        int(cells[-1] + 1) * size,
-        int(nan.sum()),
-        int(infinite.sum()),
-        cells.size,
-        int(bad[0]) if bad.size else None,
-        bool(bad.size and (dtypes.widen(new[bad]) == -np.inf).all()),
+        start=int(cells[0]) * size,
+        stop=int(cells[-1] + 1) * size,
+        nan=int(nan.sum()),
+        infinite=int(infinite.sum()),
+        cells=cells.size,
+        first_non_finite=int(bad[0]) if bad.size else None,
+        only_minus_infinity=bool(bad.size and (dtypes.widen(new[bad]) == -np.inf).all()),
+        is_uniform=bool((dtypes.bits(made) == dtypes.bits(made[:1])).all()),
     )
 
 

@@ -47,7 +47,9 @@ class Draft:
             f"`{step.kernel}`" for step in timeline.examined if step.kernel != launch.kernel and step.uses
         ):
             progress.remark(f"The program also launches {listing(list(others))}. --kernel NAME chooses.")
-        self._tree = SourceTree(request.sources or ([launch.file] if launch.file else []), request.flags, request.cwd)
+        self._tree = SourceTree(
+            request.sources or ([launch.code.file] if launch.code.file else []), request.flags, request.cwd
+        )
         self._lines = self._source_lines()
         self._tensors = [self._tensor(use) for use in launch.uses if use.size]
 
@@ -86,7 +88,7 @@ class Draft:
         request = self._request
         yield "# A first recipe, from one run. Check the guesses, and say what the output should be with `expect`."
         yield from ("format = 1", f"kernel = {_quoted(self.kernel)}", "", "[program]")
-        if sources := request.sources or list(filter(None, [self._launch.file])):
+        if sources := request.sources or list(filter(None, [self._launch.code.file])):
             yield f"sources = {_listed([os.path.relpath(file, folder) for file in sources])}"
         for key, words in (("flags", request.flags), ("args" if request.sources else "command", request.words)):
             if words:
@@ -115,7 +117,7 @@ class Draft:
             yield f"shape = {_quoted(', '.join(tensor.shape))}" + ("  # A guess." if tensor.is_guess else "")
             if use.change:
                 yield f"# expect = {_quoted(self._suggestion(tensor))}"
-        if packed := [f"`{a.name}`" for a in self._launch.arguments if a.name and a.value is None]:
+        if packed := [f"`{a.name}`" for a in self._launch.structs if a.name]:
             yield from ("", f'# For a pointer inside {listing(packed)}, add a tensor with `read = "argument.member"`.')
 
     def _suggestion(self, output: _Tensor) -> str:
@@ -138,7 +140,7 @@ class Draft:
 
     def _spelled_out(self, variable: Variable) -> dict[str, str | None]:
         """Debuggers know less of the arrays in kernels that Python compiles."""
-        is_from_python = self._launch.file is not None and self._launch.file.suffix == ".py"
+        is_from_python = self._launch.code.file is not None and self._launch.code.file.suffix == ".py"
         if not is_from_python or not variable.is_array or (variable.dtype and not variable.is_shared):
             return {}
         return {"dtype": variable.dtype, "shape": variable.shape}

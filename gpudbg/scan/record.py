@@ -9,11 +9,12 @@ from dataclasses import dataclass
 
 from gpudbg.backends.base import Argument, Missing
 from gpudbg.backends.calls import Call, Follower, Kind, Moment
+from gpudbg.backends.datatypes import scalar_dtype
 from gpudbg.backends.symbols import names_kernel
 from gpudbg.errors import ToolError
 from gpudbg.progress import Progress
 from gpudbg.scan import contents
-from gpudbg.scan.sources import Sources
+from gpudbg.scan.sources import Sources, points_to_const
 from gpudbg.scan.timeline import Allocation, Spot, Step, Timeline, Use
 from gpudbg.verdict import Fault
 
@@ -41,6 +42,7 @@ class Recorder:
         self._before: dict[Use, tuple[bytes, bytes | None]] = {}
         self._latest: dict[int, tuple[Step, Use]] = {}
         """By address: the last launch that was given it."""
+        self._writers: dict[Spot, tuple[Step, Use]] = {}
         self._kernels: set[tuple[str, int | None]] = set()
         self._repeats = 0
         self._late_stops = 0
@@ -100,14 +102,14 @@ class Recorder:
         assert step.call.entry
         if self._watch.kernel and not names_kernel(step.call.entry.kernel, self._watch.kernel):
             return
-        kernel = self._sources.kernel(step.kernel, self._follower.kernel_file(), step.call.file)
-        step.file, step.may_spell_infinity = kernel.file, kernel.may_spell_infinity
-        step.arguments = self._follower.arguments(kernel.names)
+        step.code = self._sources.kernel(step.kernel, self._follower.kernel_file(), step.call.file)
+        step.arguments = self._follower.arguments(step.code.names)
         pointers = {at: each for at, each in enumerate(step.arguments) if each.pointer and each.value is not None}
         starts = [int(each.value or 0) for each in pointers.values()]
         for position, argument in pointers.items():
             use = self._use(position, argument, starts)
-            use.is_const = "const" in argument.type or argument.name in kernel.constants
+            use.is_const = points_to_const(argument.type) or argument.name in step.code.constants
+            use.accesses = step.code.accesses.get(use.name, frozenset())
             step.uses.append(use)
             if (raw := self._read(use)) is not None:
                 use.before = contents.summarise(raw, use.dtype)
@@ -116,6 +118,7 @@ class Recorder:
     def _use(self, position: int, argument: Argument, starts: list[int]) -> Use:
         spot = self._spot(int(argument.value or 0))
         use = Use(argument.name or f"argument {position}", position, spot, argument.dtype)
+        use.has_members = scalar_dtype(argument.type.partition("*")[0]) is None and "*" in argument.type
         if spot.allocation is None:
             use.is_host = self._follower.is_host_memory(spot.address)
             return use
@@ -133,6 +136,8 @@ class Recorder:
                 use.change = contents.change(before, after, use.dtype)
                 use.after = contents.summarise(after, use.dtype) if use.change else use.before
                 self._latest[use.spot.address] = (step, use)
+                if use.change:
+                    self._writers[use.spot] = (step, use)
             if guard and (written := contents.change(guard, self._guard(use) or guard, None)):
                 use.overrun = written.stop
         if step.arguments and (step.kernel, step.call.line) not in self._kernels:
@@ -160,6 +165,13 @@ class Recorder:
             return
         if not isinstance(raw := self._follower.read_global(start, self._readable(size)), Missing):
             step.copied = contents.summarise(raw, step.used_by[1].dtype if step.used_by else None)
+        if step.used_by and step.used_by[1].is_input:
+            step.used_by = self._writer_of(step.used_by[1]) or step.used_by
+
+    def _writer_of(self, read: Use) -> tuple[Step, Use] | None:
+        """In a pool, or as another type, the same address is another buffer."""
+        writer = self._writers.get(read.spot)
+        return writer if writer and not self.timeline.pooled and writer[1].dtype == read.dtype else None
 
     def _stop_following(self, why: str) -> None:
         if self.timeline.gap is None:

@@ -1,23 +1,27 @@
-"""Finds a launched kernel's source, for the names that a release build lacks."""
+"""Finds a launched kernel's source, for what a release build and the bytes do not tell."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpudbg.errors import InputError
 from gpudbg.files import cache_folder
+from gpudbg.scan.access import Access, accesses
 from gpudbg.source import kernels
 from gpudbg.source.tree import SourceTree
 
 SOURCE_SUFFIXES = (".cu", ".hip", ".cpp", ".cc", ".cxx")
 _DEVICE_SUFFIXES = (".cu", ".cuh", ".hip")
 _MOST_NEIGHBOURS = 200
-_INFINITY = re.compile(r"INF(?!O)|\binf\b|infinity ?\(|HUGE_VAL|0x7[fF]800000")
+_INFINITY = r"(?:INF(?!O)|\binf\b|infinity ?\(|HUGE_VAL|0x7[fF]800000)"
+_ANY_INFINITY = re.compile(_INFINITY)
+_PLUS_INFINITY = re.compile(rf"(?<![-\w:<>])[\w:<>]*{_INFINITY}")
+_NAN = re.compile(r"\b(?:CUDART_)?NAN(?:_F)?\b|\bnanf? ?\(|quiet_NaN")
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,12 @@ class KernelSource:
     names: Sequence[str | None] = ()
     constants: frozenset[str] = frozenset()
     """The parameters that point to const."""
+    accesses: Mapping[str, frozenset[Access]] = field(default_factory=dict)
     may_spell_infinity: bool = True
+    """Anywhere in the program, with either sign."""
+    spells_plus_infinity: bool = False
+    """In the kernel or what it calls, as is the next."""
+    spells_nan: bool = False
 
 
 class Sources:
@@ -54,14 +63,34 @@ class Sources:
 
     def _search(self, name: str, file: Path) -> KernelSource | None:
         with contextlib.suppress(InputError):
-            tree = SourceTree([file], self._flags, self._cwd)
-            if kernel := kernels.find_kernel(tree, name):
-                constants = {
-                    kernels.declared_name(function.tokens, first, last) or ""
-                    for function in kernels.definitions(tree, name)[:1]
-                    for first, last in function.parameter_spans()
-                    if "const" in function.tokens.source(first, last).partition("*")[0].split()
-                }
-                spells = any(_INFINITY.search(tree.files[file]) for file in tree.own_files)
-                return KernelSource(kernel.file, kernel.parameters, frozenset(constants), spells)
+            return _described(SourceTree([file], self._flags, self._cwd), name)
         return None
+
+
+def _described(tree: SourceTree, name: str) -> KernelSource | None:
+    kernel = kernels.find_kernel(tree, name)
+    if kernel is None:
+        return None
+    overloads = kernels.definitions(tree, name)
+    constants = frozenset(
+        kernels.declared_name(function.tokens, first, last) or ""
+        for function in overloads[:1]
+        for first, last in function.parameter_spans()
+        if points_to_const(function.tokens.source(first, last))
+    )
+    called = kernels.reachable(tree, overloads, tree.own_files)
+    code = "\n".join(function.tokens.source(function.opening, function.last) for function in called)
+    return KernelSource(
+        kernel.file,
+        kernel.parameters,
+        constants,
+        # Which of several overloads ran is not known.
+        {each: accesses(overloads[0], each) for each in kernel.parameters if each and len(overloads) == 1},
+        may_spell_infinity=any(_ANY_INFINITY.search(tree.files[file]) for file in tree.own_files),
+        spells_plus_infinity=bool(_PLUS_INFINITY.search(code)),
+        spells_nan=bool(_NAN.search(code)),
+    )
+
+
+def points_to_const(declaration: str) -> bool:
+    return "const" in declaration.partition("*")[0].split()

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from gpudbg import dtypes
 from gpudbg.backends.base import Argument, Ended
 from gpudbg.backends.calls import Call, Stray
 from gpudbg.backends.symbols import plain_name
 from gpudbg.dtypes import DType
+from gpudbg.geometry import volume
+from gpudbg.scan.access import Access
 from gpudbg.scan.contents import Change, Contents
+from gpudbg.scan.sources import KernelSource
 from gpudbg.verdict import Fault
 
 
@@ -55,7 +58,11 @@ class Use:
     position: int
     spot: Spot
     dtype: DType | None = None
+    has_members: bool = False
+    """Whether it points to structs or vectors. `dtype` is then that of their members, if they have just one."""
     is_const: bool = False
+    accesses: frozenset[Access] = frozenset()
+    """Empty when the source does not say."""
     is_host: bool = False
     size: int = 0
     """Bytes to the end of the array, or else to the next argument or the end of the allocation."""
@@ -73,6 +80,30 @@ class Use:
     def itemsize(self) -> int:
         return 1 if self.dtype is None else self.dtype.itemsize
 
+    @property
+    def may_hold_indices(self) -> bool:
+        return self.dtype is not None and dtypes.is_integer(self.dtype) and self.itemsize >= 4
+
+    @property
+    def is_input(self) -> bool:
+        return self.is_const or self.accesses == {"load"}
+
+    @property
+    def is_only_written(self) -> bool:
+        return self.accesses == {"store"}
+
+    @property
+    def is_accumulator(self) -> bool:
+        return self.accesses - {"load"} == {"update"}
+
+    @property
+    def unset_cells(self) -> int:
+        return self.before.unwritten if self.before else 0
+
+    @property
+    def is_unset(self) -> bool:
+        return self.before is not None and self.before.is_unwritten
+
 
 @dataclass(eq=False)
 class Step:
@@ -85,38 +116,70 @@ class Step:
     """Whether calls before it went unseen."""
     arguments: list[Argument] = field(default_factory=list)
     uses: list[Use] = field(default_factory=list)
-    file: Path | None = None
-    """The kernel's source."""
-    may_spell_infinity: bool = True
+    code: KernelSource = field(default_factory=KernelSource)
     copied: Contents | None = None
     """What a copy to the host took, as the type that a kernel last took it for."""
     used_by: tuple[Step, Use] | None = None
-    """For a copy to the host: the last launch that had the buffer."""
+    """For a copy to the host: the last launch that had the buffer, or that wrote it if the last only read it."""
 
     @property
     def kernel(self) -> str:
         return plain_name(self.call.entry.kernel) if self.call.entry else "a kernel"
 
     @property
-    def integers(self) -> list[int]:
-        return [each.value for each in self.arguments if not each.pointer and isinstance(each.value, int)]
+    def blocks(self) -> int:
+        return volume(self.call.entry.grid) if self.call.entry else 0
+
+    @property
+    def threads(self) -> int:
+        return self.blocks * volume(self.call.entry.block) if self.call.entry else 0
+
+    @property
+    def sizes(self) -> list[int]:
+        """The integer arguments that could be sizes."""
+        values = (each.value for each in self.arguments if not each.pointer)
+        return [value for value in values if isinstance(value, int) and value > 1]
+
+    def is_told(self, count: int) -> bool:
+        """Whether it is one of the sizes, or the product of two or three."""
+        return any(math.prod(axes) == count for rank in (1, 2, 3) for axes in itertools.combinations(self.sizes, rank))
+
+    @property
+    def structs(self) -> list[Argument]:
+        """The arguments that have no one value, and so may hide pointers."""
+        return [each for each in self.arguments if each.value is None]
+
+    @property
+    def has_unread_memory(self) -> bool:
+        return bool(self.structs) or any(use.spot.address and not use.before for use in self.uses)
+
+    @property
+    def unset_inputs(self) -> list[Use]:
+        """The buffers that it may have read, and that hold the marker somewhere."""
+        return [use for use in self.uses if use.unset_cells and not use.change and not use.is_only_written]
 
     @property
     def makes_non_finite(self) -> Use | None:
-        """The output that gets NaN or infinity which no input held. A mask or a fill has them on purpose."""
-        inputs = [use.before for use in self.uses if use.before]
-        for use in self.uses:
-            made = use.change
-            if made is None or made.first_non_finite is None or any(contents.nan for contents in inputs):
-                continue
-            if not made.nan and (made.only_minus_infinity or any(contents.infinite for contents in inputs)):
-                continue
-            is_alone = not any(other.is_float for other in self.uses if other is not use)
-            is_given = any(each.value == math.inf for each in self.arguments)
-            is_fill = is_alone and made.infinite >= 0.9 * made.cells and (is_given or self.may_spell_infinity)
-            if made.nan or not is_fill:
-                return use
-        return None
+        return next((use for use in self.non_finite_outputs if not self.spells_what_it_makes(use)), None)
+
+    @property
+    def non_finite_outputs(self) -> list[Use]:
+        """Those that get NaN or infinity which no input held. A mask or a fill has them on purpose."""
+        inputs = [use.before for use in self.uses if use.before and not use.is_only_written]
+        scalars = [each.value for each in self.arguments if isinstance(each.value, float)]
+        if any(each.nan for each in inputs) or any(map(math.isnan, scalars)):
+            return []
+        has_infinity = any(each.infinite for each in inputs)
+        may_fill = sum(use.is_float for use in self.uses) == 1 and (math.inf in scalars or self.code.may_spell_infinity)
+
+        def is_new(made: Change) -> bool:
+            is_fill = may_fill and made.infinite >= 0.9 * made.cells
+            return bool(made.nan or (made.infinite and not (has_infinity or made.only_minus_infinity or is_fill)))
+
+        return [use for use in self.uses if use.change and is_new(use.change)]
+
+    def spells_what_it_makes(self, use: Use) -> bool:
+        return self.code.spells_nan if use.change and use.change.nan else self.code.spells_plus_infinity
 
 
 @dataclass
@@ -146,3 +209,7 @@ class Timeline:
     @property
     def examined(self) -> list[Step]:
         return [step for step in self.of("launch") if step.call.entry]
+
+    @property
+    def first_non_finite(self) -> Step | None:
+        return next((step for step in self.examined if step.makes_non_finite), None)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from gpudbg.scan.finding import Finding
-from gpudbg.scan.rules import absence, data, failures, faults, memsets, order
-from gpudbg.scan.timeline import Timeline
+from gpudbg.scan.rules import absence, failures, faults, memsets, order, outputs, unset, values
+from gpudbg.scan.timeline import Step, Timeline
 
 FAULTS = (
     *("no-launch", "failed-launch", "failed-call", "memset-failed", "memset-range", "memset-freed", "copy-range"),
@@ -23,12 +23,36 @@ def find(
     # Where a kernel never ran, its output says nothing more.
     ran = not any(finding.kind in ("no-launch", "failed-launch") for finding in found)
     found += [*faults.findings(timeline), *memsets.findings(timeline), *order.findings(timeline)]
-    found += data.findings(timeline, control) if ran else []
+    found += _in_data(timeline, control) if ran else []
     kept: list[Finding] = []
     for finding in found:
         if not any(_repeats(finding, earlier, timeline.pooled) for earlier in kept):
             kept.append(finding)
     return kept
+
+
+def doubts(timeline: Timeline) -> list[str]:
+    """What would be a finding, but for a sign that the program means it."""
+    return list(dict.fromkeys([*values.doubts(timeline), *outputs.doubts(timeline)]))
+
+
+def _in_data(timeline: Timeline, control: Timeline | None) -> Iterator[Finding]:
+    mistyped = list(values.wrong_types(timeline))
+    yield from mistyped
+    if control and (first := timeline.first_non_finite) and _is_cured(first, control):
+        yield unset.proven(first, timeline)
+    elif control and (first := control.first_non_finite) and not mistyped:
+        yield values.non_finite(first, control)
+    # A copy or a memset that failed has been told, and is the likely reason for what is unset.
+    if not any(step.call.error for step in timeline.of("copy", "memset")):
+        yield from unset.suspected(timeline)
+    yield from outputs.findings(timeline)
+
+
+def _is_cured(launch: Step, control: Timeline) -> bool:
+    """Whether zeros in place of the marker keep this launch from being the first to make NaN or infinity."""
+    again = [step for step in control.examined if (step.number, step.kernel) == (launch.number, launch.kernel)]
+    return bool(again) and again[0] is not control.first_non_finite
 
 
 def _repeats(finding: Finding, earlier: Finding, pooled: bool) -> bool:

@@ -8,6 +8,10 @@ from gpudbg.scan.finding import Finding, named, origin, place
 from gpudbg.scan.timeline import Spot, Step, Timeline
 
 _CHECK = "Check what every call returns."
+_ADVICE = {
+    "memset": " It takes a device pointer.",
+    "copy": " The destination comes first, and the direction must fit both pointers.",
+}
 
 
 def findings(timeline: Timeline) -> Iterator[Finding]:
@@ -20,7 +24,7 @@ def findings(timeline: Timeline) -> Iterator[Finding]:
             yield found
         elif call.error and _is_work(step) and not timeline.pooled and not _is_retried(step, later):
             kind = "memset-failed" if "Memset" in call.name else "failed-call"
-            fix = _CHECK + (" It takes a device pointer." if kind == "memset-failed" else "")
+            fix = _CHECK + _ADVICE.get("memset" if kind == "memset-failed" else call.kind, "")
             yield Finding(kind, call, f"{call.name} failed with {call.error}", fix, buffer=step.to.allocation)
 
 
@@ -60,6 +64,6 @@ def _outside(step: Step, spot: Spot) -> Finding | None:
         return Finding(f"{call.kind}-freed", call, message, f"Free it later. {_CHECK}", evidence, buffer=allocation)
     if not spot.is_freed and allocation.call.memory != "mapped" and spot.address + call.size > allocation.end:
         message = f"{call.name} of {call.size:,} bytes runs past the end of {named(spot)}, so it does nothing"
-        fix = f"Give it the size that was allocated, less any offset. {_CHECK}"
+        fix = f"Make it fit the allocation, less any offset: both sizes count bytes. {_CHECK}"
         return Finding(f"{call.kind}-range", call, message, fix, origin(allocation) + failure, buffer=allocation)
     return None

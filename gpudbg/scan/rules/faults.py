@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gpudbg.backends.calls import Call
 from gpudbg.geometry import show
 from gpudbg.scan.finding import Finding, origin, place
 from gpudbg.scan.timeline import Step, Timeline, Use
@@ -13,11 +14,12 @@ from gpudbg.wording import short_place
 _NEAR = 256
 """A write so far past the end has run off it. One further off has a wild index."""
 _WIDEST_ACCESS = 16
+_GUARD = "Check the index against the buffer's size, and guard the threads beyond the edge."
 
 
 def findings(timeline: Timeline) -> Iterator[Finding]:
     for step in timeline.examined:
-        yield from (_too_small(step, use, use.overrun) for use in step.uses if use.overrun)
+        yield from (_overrun(step, use, use.overrun, step.call) for use in step.uses if use.overrun)
     fault = timeline.end
     if not isinstance(fault, Fault):
         return
@@ -29,25 +31,30 @@ def findings(timeline: Timeline) -> Iterator[Finding]:
         yield Finding("crash", fault, fault.message, "Host code cannot use a device pointer." * is_bad_address)
     else:
         launch = next((step for step in timeline.of("launch")[-1:] if not timeline.gap), None)
-        yield (launch and _bad_argument(launch, fault, timeline)) or _bad_access(launch, fault)
+        yield (launch and _bad_argument(launch, fault, timeline)) or _bad_access(launch, fault, timeline)
 
 
-def _too_small(step: Step, use: Use, past: int) -> Finding:
+def _overrun(step: Step, use: Use, past: int, at: Call | Fault) -> Finding:
     allocation = use.spot.allocation
     assert allocation
-    size = allocation.call.size
-    fix = "Allocate more, or keep the kernel's index below the count."
-    if size in step.integers and use.itemsize > 1:
-        fix = f"{size:,} is the number of elements: allocate that times {use.itemsize} bytes."
-    message = f"`{use.name}` is too small: `{step.kernel}` writes past its {size:,} bytes"
+    size, count = allocation.call.size, use.size // use.itemsize
     evidence = f"the launch at {place(step.call)} wrote {past:,} bytes or more beyond the end"
+    fix = "Allocate more, or keep the kernel's index below the count."
+    if size in step.sizes and use.itemsize > 1:
+        fix = f"{size:,} is the number of elements: allocate that times {use.itemsize} bytes."
+    elif step.is_told(count) and not any(each > count for each in step.sizes):
+        message = (
+            f"`{step.kernel}` writes past the end of `{use.name}`, which has the {count:,} elements that it is told"
+        )
+        return Finding("out-of-bounds", at, message, _GUARD, evidence, buffer=allocation)
+    message = f"`{use.name}` is too small: `{step.kernel}` writes past its {size:,} bytes"
     return Finding("too-small", allocation.call, message, fix, evidence, buffer=allocation)
 
 
 def _bad_argument(launch: Step, fault: Fault, timeline: Timeline) -> Finding | None:
     stray, where = timeline.stray, f" at {short_place(fault.file, fault.line)}" if fault.file else ""
     evidence = f"the kernel faulted{where}: {fault.message}"
-    for use in launch.uses:
+    for use in [] if _is_placed(fault, timeline) else launch.uses:
         allocation = use.spot.allocation
         if use.is_host:
             message = f"`{launch.kernel}` is given a host pointer for `{use.name}`"
@@ -59,11 +66,21 @@ def _bad_argument(launch: Step, fault: Fault, timeline: Timeline) -> Finding | N
     if stray and stray.is_write and 0 <= stray.offset - stray.allocation_size < _NEAR:
         sizes = {use: use.spot.allocation.call.size for use in launch.uses if use.spot.allocation and not use.is_const}
         if len(fitting := [use for use, size in sizes.items() if size == stray.allocation_size]) == 1:
-            return _too_small(launch, fitting[0], stray.offset - stray.allocation_size + fitting[0].itemsize)
+            past = stray.offset - stray.allocation_size + fitting[0].itemsize
+            return _overrun(launch, fitting[0], past, fault if fault.file else launch.call)
     return None
 
 
-def _bad_access(launch: Step | None, fault: Fault) -> Finding:
+def _is_placed(fault: Fault, timeline: Timeline) -> bool:
+    """Whether the access is known to be beside live memory, so that a null, host or freed pointer is not its cause."""
+    return timeline.stray is not None or _is_in_shared(fault)
+
+
+def _is_in_shared(fault: Fault) -> bool:
+    return "shared" in fault.message
+
+
+def _bad_access(launch: Step | None, fault: Fault, timeline: Timeline) -> Finding:
     uses, at = launch.uses if launch else [], fault if fault.file or not launch else launch.call
     who = f"block {show(fault.block)}, thread {show(fault.thread)}" if fault.block and fault.thread else ""
     text = fault.message.lower()
@@ -77,11 +94,22 @@ def _bad_access(launch: Step | None, fault: Fault) -> Finding:
         return Finding("misaligned", at, fault.message, fix, "; ".join(filter(None, [*odd, who])) or None)
     if "address" not in text:
         return Finding("device-fault", at, fault.message, "", who or None)
-    facts = [f"`{use.name}` is null" for use in uses if not use.spot.address]
-    facts += [
-        f"nothing has written `{use.name}`" for use in uses if use.is_const and use.before and use.before.is_unwritten
-    ]
-    if not facts and launch and len(uses) <= 3:
-        facts = [f"`{use.name}`: {origin(use.spot.allocation)}" for use in uses if use.spot.allocation]
-    fix = "Check the index against the buffer's size, and guard the threads beyond the edge."
+    facts, fix = _likely_causes(launch, fault, timeline) if launch else ([], _GUARD)
     return Finding("out-of-bounds", at, fault.message, fix, "; ".join(filter(None, [who, *facts])) or None)
+
+
+def _likely_causes(launch: Step, fault: Fault, timeline: Timeline) -> tuple[list[str], str]:
+    """Facts about the arguments, and the fix that they suggest."""
+    uses, is_placed = launch.uses, _is_placed(fault, timeline)
+    unset = [use for use in uses if use.is_unset and (use.is_input or use.is_accumulator)]
+    facts = [f"nothing has written `{use.name}`" for use in unset]
+    if any(use.may_hold_indices for use in unset):
+        return facts, "If the index comes from there, set that first: a scan fills new memory with large numbers."
+    if _is_in_shared(fault):
+        return [], "Check the index against the array's size. A launch gives dynamic shared memory in bytes."
+    facts += [f"`{use.name}` is null" for use in uses if not use.spot.address and not is_placed]
+    if not facts and len(uses) <= 3:
+        facts = [f"`{use.name}`: {origin(use.spot.allocation)}" for use in uses if use.spot.allocation]
+    if launch.structs and not is_placed:
+        return facts, f"{_GUARD} Pointers inside a struct must be device pointers too."
+    return facts, _GUARD

@@ -64,8 +64,8 @@ def _counts_elements(step: Step, launch: Step, use: Use) -> bool:
     if size <= use.itemsize or use.itemsize == 1 or size * use.itemsize != use.size or before is None:
         return False
     if step.call.kind == "memset":
-        return not before.all_zero and (size in launch.integers or before.unwritten > 0)
-    return size in launch.integers and (not step.to.on_device or before.unwritten > 0)
+        return not before.all_zero and (size in launch.sizes or before.unwritten > 0)
+    return size in launch.sizes and (not step.to.on_device or before.unwritten > 0)
 
 
 def _elements_for_bytes(step: Step, spot: Spot, launch: Step, use: Use) -> Finding:

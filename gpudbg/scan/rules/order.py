@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpudbg.scan.finding import Finding, named, place
-from gpudbg.scan.timeline import Spot, Step, Timeline
+from gpudbg.scan.timeline import Allocation, Spot, Step, Timeline
 from gpudbg.verdict import Fault
 
 _NON_BLOCKING = 1
@@ -68,6 +68,7 @@ class _Streams:
 def findings(timeline: Timeline) -> Iterator[Finding]:
     streams = _Streams()
     writes: list[_Write] = []
+    awaited: set[Allocation | None] = set()
     for step in timeline.steps:
         call = step.call
         if step.after_gap:
@@ -79,9 +80,13 @@ def findings(timeline: Timeline) -> Iterator[Finding]:
         clock = streams.take(step)
         yield from (_unordered(each, step) for each in writes if not each.is_before(clock) and _reads(step, each))
         writes += [_Write(step, spot, span, clock[call.stream]) for spot, span in _written(step)]
-        writes = [each for each in writes if not each.is_before(streams.host)]
+        # A free waits too. But a program that frees what the host can read, and never waited for it, has read it.
+        is_tidying = call.kind == "free" and _is_host_visible(step.to)
+        ended = [each for each in writes if each.is_before(streams.host)]
+        awaited.update(each.spot.allocation for each in ended if not is_tidying)
+        writes = [each for each in writes if not each.is_before(streams.host) or each.spot.allocation not in awaited]
     if timeline.end and not isinstance(timeline.end, Fault) and not timeline.gap:
-        yield from _never_awaited(writes)
+        yield from _never_awaited([each for each in writes if not each.is_before(streams.host)])
 
 
 def _waits(step: Step) -> bool:
@@ -95,6 +100,10 @@ def _waits(step: Step) -> bool:
 
 def _is_device_only(spot: Spot) -> bool:
     return spot.allocation is not None and spot.allocation.call.memory == "device"
+
+
+def _is_host_visible(spot: Spot) -> bool:
+    return spot.allocation is not None and spot.allocation.call.memory in ("pinned", "managed")
 
 
 def _written(step: Step) -> Iterator[tuple[Spot, range]]:
@@ -134,7 +143,7 @@ def _never_awaited(writes: list[_Write]) -> Iterator[Finding]:
     """The host can read pinned and managed memory with no call, so it must wait first."""
     for write in writes:
         allocation = write.spot.allocation
-        if allocation and allocation.call.memory in ("pinned", "managed") and write.step.call.kind != "memset":
+        if allocation and _is_host_visible(write.spot) and write.step.call.kind != "memset":
             message = f"the host never waits for {_what(write.step)}, so it can read {named(write.spot)} too early"
             fix = "Call cudaStreamSynchronize or cudaDeviceSynchronize before using the result."
             evidence = (

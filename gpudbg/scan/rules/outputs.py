@@ -1,0 +1,123 @@
+"""Results that are copied back, though nothing has written them, or not all of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gpudbg.scan.contents import Contents
+from gpudbg.scan.finding import Finding, named, origin, place
+from gpudbg.scan.rules import unset
+from gpudbg.scan.timeline import Step, Timeline, Use
+
+_FEWEST_ZEROS = 16
+"""A smaller result may well be a count or a flag."""
+_FIX = "Check the kernel's bounds test and its arguments, and that this is the buffer it writes."
+
+
+def findings(timeline: Timeline) -> Iterator[Finding]:
+    for copy, found in _copies(timeline):
+        launch, use = copy.used_by or (None, None)
+        if launch and use and not copy.after_gap and (source := _unset_source(launch, use, found)):
+            proof = f"`{use.name}` is copied back at {place(copy.call)} with the same unset bytes"
+            yield unset.unset_input(launch, source, timeline, proof)
+        elif _why_meant(copy, found):
+            continue
+        elif found.is_unwritten:
+            yield _never_written(copy, found)
+        elif launch and use and found.unwritten and use.dtype is not None:
+            yield _partly_written(copy, found, launch)
+        elif launch and use and not copy.after_gap and _is_left_zero(use, found, timeline):
+            assert use.spot.allocation
+            message = f"`{launch.kernel}` leaves {_name(copy, found)} all zeros"
+            evidence = f"{_taken(copy)} the zeros that it held before; {origin(use.spot.allocation)}"
+            yield Finding("never-written", launch.call, message, _FIX, evidence, True, use.spot.allocation)
+
+
+def doubts(timeline: Timeline) -> Iterator[str]:
+    for copy, found in _copies(timeline):
+        if why := _why_meant(copy, found):
+            yield (
+                f"{_taken(copy)} {_name(copy, found)}, and {found.unwritten:,} of its {found.cells:,} elements were "
+                f"never written. That may be meant: {why}."
+            )
+
+
+def _copies(timeline: Timeline) -> Iterator[tuple[Step, Contents]]:
+    return ((step, step.copied) for step in timeline.of("copy") if step.copied and not step.call.error)
+
+
+def _unset_source(launch: Step, output: Use, found: Contents) -> Use | None:
+    """A kernel that only moves values writes the marker, and so seems to write nothing."""
+    for use in launch.unset_inputs:
+        is_alike = use.is_unset if found.is_unwritten else use.unset_cells == found.unwritten
+        if is_alike and use is not output and use.is_input and use.dtype == output.dtype:
+            return use
+    return None
+
+
+def _why_meant(copy: Step, found: Contents) -> str | None:
+    """What a correct program would leave these gaps for."""
+    if not found.unwritten or not copy.used_by or copy.used_by[1].dtype is None:
+        return None
+    launch, use = copy.used_by
+    integers = [other for other in launch.uses if other is not use and other.may_hold_indices]
+    if any(other.is_accumulator and not other.is_unset for other in integers) and found.written != launch.threads:
+        return "the kernel counts what it keeps"
+    if found.is_unwritten:
+        return None
+    if launch.is_told(found.written) or (found.first_unwritten or 0) in launch.sizes:
+        return "the kernel's arguments give the size that it wrote"
+    if found.written % launch.threads == 0:
+        return None
+    reasons = {
+        "each block wrote one": found.written == launch.blocks,
+        "they may be members that are not used": use.has_members,
+        "they lie at both ends, as a border does": found.first_unwritten == 0 and found.ends_unwritten,
+        "another argument may say which to write": bool(integers),
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def _never_written(copy: Step, found: Contents) -> Finding:
+    name, buffer = _name(copy, found), copy.source.allocation
+    evidence = f"{_taken(copy)} just what the allocation held"
+    if not copy.used_by or copy.used_by[1].is_input or copy.after_gap:
+        fix = "Check that this is the buffer that the kernel writes, and that the copy comes after the launch."
+        return Finding("never-written", copy.call, f"nothing has written {name}", fix, evidence, buffer=buffer)
+    launch, use = copy.used_by
+    may_move_marker = launch.has_unread_memory or any(other is not use for other in launch.unset_inputs)
+    message = f"`{launch.kernel}` never writes {name}" + (", or fills it from unset memory" if may_move_marker else "")
+    return Finding("never-written", launch.call, message, _FIX, evidence, buffer=buffer)
+
+
+def _partly_written(copy: Step, found: Contents, launch: Step) -> Finding:
+    is_short = found.written == launch.threads
+    return Finding(
+        "partly-written",
+        copy.call if copy.after_gap else launch.call,
+        f"only {found.written:,} of the {found.cells:,} elements of {_name(copy, found)} are written",
+        f"The launch has just {launch.threads:,} threads: round the grid's size up."
+        if is_short
+        else "Check that the grid covers it, and the kernel's bounds test and index.",
+        f"{_taken(copy)} the rest too, from element {found.first_unwritten:,}",
+        is_suspicion=True,
+        buffer=copy.source.allocation,
+    )
+
+
+def _is_left_zero(use: Use, found: Contents, timeline: Timeline) -> bool:
+    """Zeros are a fair result, unless no kernel did anything at all. Even then, flags may have had nothing to mark."""
+    may_be_flags = use.is_only_written and not use.is_float
+    if not found.all_zero or found.cells < _FEWEST_ZEROS or use.is_input or may_be_flags or timeline.cut_buffers:
+        return False
+    return not any(step.has_unread_memory or any(each.change for each in step.uses) for step in timeline.examined)
+
+
+def _name(copy: Step, found: Contents) -> str:
+    use = copy.used_by[1] if copy.used_by else None
+    name = f"`{use.name}`" if use and not copy.after_gap else named(copy.source)
+    return f"the start of {name}" if found.cells < copy.call.size // (use.itemsize if use else 1) else name
+
+
+def _taken(copy: Step) -> str:
+    return f"{copy.call.name} at {place(copy.call)} copies back"

@@ -1,0 +1,102 @@
+"""Kernels that read memory which nothing has set."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gpudbg.scan.finding import Finding, place
+from gpudbg.scan.timeline import Step, Timeline, Use
+
+_PROOF = "the result is NaN when new memory holds NaN, and finite when it holds zeros"
+_CLEAR = "new memory is not zero"
+
+
+def proven(step: Step, timeline: Timeline) -> Finding:
+    """For a launch that makes NaN only when new memory holds the marker."""
+    output = step.makes_non_finite
+    assert output
+    if output.is_accumulator and output.unset_cells:
+        return _uncleared(step, output, _PROOF)
+    # An integer cannot carry the marker's NaN.
+    suspects = [use for use in step.unset_inputs if use.is_float or use.dtype is None]
+    if suspects:
+        use = max(suspects, key=lambda each: (each.is_unset, each.is_input))
+        # What is left of a large allocation is unset too, though nothing reads it.
+        is_sure = use.is_unset or (len(suspects) == 1 and (output.is_only_written or not output.unset_cells))
+        return unset_input(step, use, timeline, _PROOF, is_sure=is_sure)
+    return Finding(
+        "unset-input",
+        step.call,
+        f"`{step.kernel}` reads memory that nothing has set, and that reaches `{output.name}`",
+        f"If it adds to `{output.name}`, clear that first: {_CLEAR}. Else look for a read past an end.",
+        _PROOF,
+        is_suspicion=True,
+        buffer=output.spot.allocation,
+    )
+
+
+def suspected(timeline: Timeline) -> Iterator[Finding]:
+    """Integers have no NaN, and a comparison or a maximum hides it."""
+    for step in timeline.examined:
+        for use in step.uses:
+            if use.is_unset and use.is_accumulator and use.change:
+                yield _uncleared(step, use)
+            elif use.is_unset and use.is_input and not use.change and _may_have_read(step, use):
+                yield unset_input(step, use, timeline)
+
+
+def _may_have_read(step: Step, use: Use) -> bool:
+    """An input that a flag turns off is unset too. If it is of floats, the results are then finite and varied."""
+    changes = [each.change for each in step.uses if each.change]
+    return any(not use.is_float or made.nan or made.infinite or made.is_uniform for made in changes)
+
+
+def _uncleared(step: Step, use: Use, proof: str | None = None) -> Finding:
+    return Finding(
+        "unset-input",
+        step.call,
+        f"`{step.kernel}` updates `{use.name}`, but {_what_is_unset(use)}",
+        f"Clear it or copy to it before the launch: {_CLEAR}.",
+        _evidence(use, proof),
+        is_suspicion=proof is None,
+        buffer=use.spot.allocation,
+    )
+
+
+def unset_input(
+    step: Step, use: Use, timeline: Timeline, proof: str | None = None, *, is_sure: bool = False
+) -> Finding:
+    fix = "Copy it to the device before the launch, and check that copy's direction and size."
+    if writer := _last_writer(use, timeline.examined[: timeline.examined.index(step)]):
+        fix = f"`{writer.kernel}` at {place(writer.call)} wrote only part of it. Set the rest, or read no further."
+    elif use.spot.allocation and use.spot.allocation.call.memory == "managed":
+        fix = "Set it before the launch."
+    return Finding(
+        "unset-input",
+        step.call,
+        f"`{step.kernel}` {'reads' if is_sure else 'is given the input'} `{use.name}`, but {_what_is_unset(use)}",
+        fix,
+        _evidence(use, proof),
+        is_suspicion=not is_sure,
+        buffer=use.spot.allocation,
+    )
+
+
+def _last_writer(use: Use, earlier: list[Step]) -> Step | None:
+    writers = [step for step in earlier if any(each.change and each.spot == use.spot for each in step.uses)]
+    return writers[-1] if writers else None
+
+
+def _what_is_unset(use: Use) -> str:
+    found = use.before
+    assert found
+    if found.is_unwritten:
+        return "nothing has set it"
+    return (
+        f"nothing has set {found.unwritten:,} of its {found.cells:,} elements, first element {found.first_unwritten:,}"
+    )
+
+
+def _evidence(use: Use, proof: str | None) -> str:
+    assert use.spot.allocation
+    return f"it was allocated at {place(use.spot.allocation.call)}" + (f"; {proof}" if proof else "")

@@ -1,0 +1,77 @@
+"""Values that are there, but make no sense: those of another type, NaN and infinity."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gpudbg.scan.finding import Finding, place
+from gpudbg.scan.timeline import Step, Timeline, Use
+
+
+def wrong_types(timeline: Timeline) -> Iterator[Finding]:
+    for number, step in enumerate(timeline.steps):
+        for use in step.uses:
+            if use.before and use.before.looks_like and _computes_with(step, use, timeline.pooled):
+                yield from _wrong_type(step, use, timeline.steps[:number])
+
+
+def _computes_with(step: Step, use: Use, pooled: bool) -> bool:
+    """An output may hold anything beforehand, and bits can be moved as any type."""
+    if use.is_only_written or (pooled and use.change and not use.is_const):
+        return False
+    outputs = [other.after for other in step.uses if other.change and other.after]
+    return not any(use.before and output.checksum == use.before.checksum for output in outputs)
+
+
+def _wrong_type(step: Step, use: Use, earlier: list[Step]) -> Iterator[Finding]:
+    """Only for what the host has just put there: once a kernel has had a buffer, it may be reused as another type."""
+    assert use.before and use.spot.allocation
+    address = use.spot.address
+    copies = [each for each in earlier if each.call.kind == "copy" and each.to.address == address]
+    since = earlier[earlier.index(copies[-1]) :] if copies else earlier
+    is_reused = any(other.spot == use.spot for each in since for other in each.uses)
+    if is_reused or not (copies or use.spot.allocation.call.memory == "managed"):
+        return
+    source = f"{copies[-1].call.name} at {place(copies[-1].call)} put them there; " if copies else ""
+    yield Finding(
+        "wrong-type",
+        step.call,
+        f"`{step.kernel}` takes `{use.name}` as {use.dtype}, but its bytes look like {use.before.looks_like}",
+        f"Convert the data to {use.dtype} before the copy: a copy or a cast keeps the bits.",
+        source + use.before.example,
+        is_suspicion=True,
+        buffer=use.spot.allocation,
+    )
+
+
+def non_finite(step: Step, timeline: Timeline) -> Finding:
+    use = step.makes_non_finite
+    assert use and use.change
+    made = use.change
+    saw_all = not timeline.cut_buffers and all(each.uses for each in timeline.of("launch"))
+    among = "" if saw_all else ", of those that were read,"
+    what = " and ".join(
+        f"{count:,} {'is' if count == 1 else 'are'} {name}"
+        for count, name in ((made.nan, "NaN"), (made.infinite, "infinite"))
+        if count
+    )
+    inputs = "they may come from an input that was not read" if step.has_unread_memory else "its inputs had none"
+    return Finding(
+        "non-finite",
+        step.call,
+        f"launch {step.number:,}, `{step.kernel}`, is the first{among} to make NaN or infinity, in `{use.name}`",
+        "Look for a division by zero, an overflow, or the root or logarithm of a negative number.",
+        f"of the values that it writes, {what}; the first is element {made.first_non_finite:,}; {inputs}",
+        is_suspicion=step.has_unread_memory,
+        buffer=use.spot.allocation,
+    )
+
+
+def doubts(timeline: Timeline) -> Iterator[str]:
+    for step in timeline.examined:
+        for use in step.non_finite_outputs:
+            if step.spells_what_it_makes(use):
+                yield (
+                    f"`{step.kernel}` puts NaN or infinity in `{use.name}`. Its source spells such a value, "
+                    "so that may be meant."
+                )

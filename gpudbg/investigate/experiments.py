@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,9 +16,9 @@ from gpudbg.dtypes import Array
 from gpudbg.errors import ToolError
 from gpudbg.geometry import volume
 from gpudbg.investigate.runner import Runner
-from gpudbg.judge import provenance
+from gpudbg.judge import evidence, provenance
 from gpudbg.judge.contents import is_unchanged, is_wrong_where_unchanged
-from gpudbg.judge.sequence import exit_of, failed
+from gpudbg.judge.sequence import exit_of, failed, has_wrong_visit
 from gpudbg.judge.verdicts import reruns
 
 _MOST_BLOCKS_FOR_SLOW_TOOLS = 256
@@ -28,25 +29,51 @@ _HAZARDS_SHOWN = 4
 def repeats(runner: Runner, plan: Plan) -> list[Plan]:
     """Those that the options and the back end call for."""
     plan = replace(plan, purpose="repeat")
-    return [plan] * (runner.options.repeat - 1) + [replace(plan, reverse=True)] * runner.backend.can_reverse
+    return [plan] * (runner.options.repeat - 1) + [replace(plan, reverse=True)] * runner.can_reverse
 
 
 def repeat(runner: Runner, first: Run, plan: Plan) -> Run:
     """Runs the program again. Gives the run that shows the failure best."""
     runs = [first]
     for again in repeats(runner, plan) if first.fault is None else ():
-        runs += runner.carry_out(again)
+        runs += _in_the_opposite_order(runner, again) if again.reverse else runner.carry_out(again)
     return next((run for run in runs if failed(run)), first)
 
 
 def watch_reversed(runner: Runner, shown: Run, watched: list[Run]) -> None:
-    """With no `expect` on the output, only the stages can tell that the opposite thread order goes wrong."""
-    if not runner.backend.can_reverse or exit_of(shown).status not in ("seen", "unexamined"):
+    """Where only the stages can tell what the order of the threads changes."""
+    if not runner.can_reverse or any(run.fault or run.cut_short for run in watched):
         return
-    has_output = any(not is_unchanged(before, shown.at_exit.get(name)) for name, before in shown.at_launch.items())
-    if not has_output or any(reruns.difference(shown, run) for run in runner.capture.runs):
-        for run in watched:
-            runner.carry_out(replace(_like(runner, run), reverse=True))
+    varies = any(reruns.difference(shown, run) for run in runner.capture.runs)
+    if wrong := list(filter(has_wrong_visit, watched)):
+        # A wrong stage may only look like a race: its threads run on past it, or collide later.
+        watched = wrong if varies or any(map(_has_changing_buffer, wrong)) else []
+    elif exit_of(shown).status not in ("seen", "unexamined") or not (varies or _has_no_output(shown)):
+        return
+    for run in watched:
+        _in_the_opposite_order(runner, replace(_like(runner, run), reverse=not run.reverse))
+
+
+def _has_changing_buffer(run: Run) -> bool:
+    return any(evidence.race(reading) for visit in run.visits for reading in visit.buffers.values())
+
+
+def _has_no_output(run: Run) -> bool:
+    return all(is_unchanged(before, run.at_exit.get(name)) for name, before in run.at_launch.items())
+
+
+def _in_the_opposite_order(runner: Runner, plan: Plan) -> list[Run]:
+    """Nothing interrupts a thread there, so a block that spins until an earlier one is done never ends. A GPU's do."""
+    runs = runner.carry_out(plan)
+    if not any(run.fault and run.fault.kind == "hang" and run.seconds >= runner.options.timeout for run in runs):
+        return runs
+    runner.can_reverse = False
+    del runner.capture.runs[-len(runs) :]
+    runner.capture.remarks.append(
+        "With blocks and threads in the opposite order the kernel did not end, as when one waits for an earlier one. "
+        "So it was not tried for races."
+    )
+    return []
 
 
 def skew(runner: Runner, plan: Plan) -> list[Run]:
@@ -103,9 +130,7 @@ def poison(runner: Runner, shown: Run, plan: Plan, watched: list[Run]) -> None:
     suspects = [run for run in watched if _may_hold_unset_shared(run)] if runner.backend.on_gpu else []
     if suspects and volume(shown.launch.grid) <= _MOST_BLOCKS_FOR_SLOW_TOOLS:
         plan = replace(_like(runner, suspects[-1]), poison_shared=True)
-    elif outputs.keys().isdisjoint(reruns.right_from_the_start(shown)) and not any(
-        is_wrong_where_unchanged(shown.at_launch[name], reading) for name, reading in outputs.items()
-    ):
+    elif outputs.keys().isdisjoint(_perhaps_unwritten(shown)):
         return
     poisoned = {name: _poisoned(reading.values) for name, reading in outputs.items()}
     runner.carry_out(replace(plan, purpose="poison", reverse=shown.reverse, overwrite={**plan.overwrite, **poisoned}))
@@ -115,6 +140,12 @@ def _like(runner: Runner, run: Run) -> Plan:
     stages = tuple(stage for stage in runner.recipe.stages if stage.name in run.stages)
     inputs = inputs_of(run)
     return Plan(run.purpose, run.method, stages, run.blocks, run.iterations, overwrite=inputs, reverse=run.reverse)
+
+
+def _perhaps_unwritten(run: Run) -> Iterator[str]:
+    yield from reruns.right_from_the_start(run)
+    yield from (name for name, after in run.at_exit.items() if is_wrong_where_unchanged(run.at_launch[name], after))
+    yield from reruns.unchanged_and_small(run)
 
 
 def _is_output(before: Reading, after: Reading) -> bool:

@@ -22,7 +22,7 @@ from gpudbg.collect import markers, taps
 from gpudbg.collect.markers import Stopping
 from gpudbg.collect.run import Subject
 from gpudbg.collect.taps.skew import tapped_and_skewed
-from gpudbg.errors import InputError, suggest
+from gpudbg.errors import InputError, ToolError, suggest
 from gpudbg.investigate.background import in_background
 from gpudbg.investigate.harness import Harness
 from gpudbg.mi import inferior
@@ -35,6 +35,10 @@ from gpudbg.verdict import Fault
 from gpudbg.wording import readable
 
 _DEVICE_CODE = (".nv_fatbin", ".hip_fatbin")
+_FAILS_WITH_STAGES = (
+    "It builds without the stages. Check that each `read` is in scope at its stage, cast a bit-field (`(int)s.bits`), "
+    "move a stage out of a constexpr function, or try the other --method."
+)
 
 
 class Programs:
@@ -167,7 +171,12 @@ class Programs:
 
     def _build(self, method: Method, threads: int | None, skew: bool) -> Subject:
         args = self._harness.words() if self._harness else self._recipe.program.args
-        binary = self.compile(method, threads, skew)
+        try:
+            binary = self.compile(method, threads, skew)
+        except ToolError as error:
+            if method != "none" and error.place and self.begin("none").exception() is None:
+                error.hint = _FAILS_WITH_STAGES
+            raise
         return self._subject((str(binary), *args), binary, optimised=not self._is_debug(method))
 
     def _users(self) -> Subject:

@@ -60,6 +60,7 @@ class Runner:
             places=self.programs.places(),
             sources=self.programs.sources(),
         )
+        self.can_reverse = self.backend.can_reverse
         self.latest: LiveRun | None = None
         self._early: LiveRun | None = None
         self._ahead = RunsAhead()

@@ -110,8 +110,7 @@ class Investigation:
             self._choose_method(entry, shown)
             watched = self._watch(entry, shown)
         if "repeat" not in self.skipped:
-            if not any(run.fault or run.cut_short or has_wrong_visit(run) for run in watched):
-                experiments.watch_reversed(self.runner, shown, watched)
+            experiments.watch_reversed(self.runner, shown, watched)
             experiments.look_for_a_race(self.runner, shown, plain)
         if "index" not in self.skipped:
             experiments.code_inputs(self.runner, watched)

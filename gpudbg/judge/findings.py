@@ -14,6 +14,7 @@ from gpudbg.errors import InputError
 from gpudbg.geometry import show
 from gpudbg.judge import contents, coverage
 from gpudbg.judge.comparison.compare import compare
+from gpudbg.judge.comparison.pair import Pair
 from gpudbg.judge.comparison.tolerance import EXACT, USUAL_TERMS, Bound, Tolerance
 from gpudbg.judge.model import against, fitting, syntax
 from gpudbg.judge.model.evaluation import Model, Scope, Unread, Value
@@ -86,11 +87,31 @@ def judge_tensor(
         if text is None:
             return _without_expression(subject, judged, reference)
         expectation = Expectation(fitted(model.whole_value(text, key=key, place=tensor.place), key), judged)
-        return _by_expression(
+        result = _by_expression(
             subject, text, expectation, lambda: fitted(model.value(text, Scope(), key=key, place=tensor.place), key)
         )
     except Unread as unread:
         return _not_judged(unread)
+    if key == "expect" and tensor.name in result.finding.uses and not result.limit.is_exact:
+        _weigh_update(model.run.at_launch[tensor.name], reading, result)
+    return result
+
+
+def _weigh_update(before: Reading, after: Reading, result: Judged) -> None:
+    """An update in place can be far smaller than the values, whose size sets the bound."""
+    finding = result.finding
+    if finding.status not in ("right", "rounding") or finding.expected is None or not before.values.size:
+        return
+    idle = Pair.of(before.values, finding.expected, finding.judged)
+    with np.errstate(all="ignore"):
+        if (lacking := idle.outside(result.limit)) is None:
+            if finding.status == "right" and idle.outside(EXACT) is not None:
+                finding.doubts = (
+                    "it would pass if the kernel did nothing, since the update is smaller than the tolerance. "
+                    "Make the update larger, or tighten `atol` and `rtol`.",
+                )
+        elif contents.is_unchanged(before, after):
+            finding.status, finding.wrong, finding.doubts = "wrong", lacking, ()
 
 
 def _out_of_range(moment: Moment, error: InputError) -> Judged:

@@ -17,9 +17,8 @@ def summary(verdict: Verdict) -> list[Fact]:
         count = f"{bad.wrong:,} of {bad.total:,} wrong{f', {bad.where}' if bad.where else ''}"
         rows.append(("first bad", _joined(spot.name, short_place(bad.file, bad.line), count)))
     if lead := verdict.suspect:
-        rows.append(
-            ("suspect", _joined(Spot(lead.stage, lead.buffer).name, short_place(lead.file, lead.line), lead.reason))
-        )
+        name = Spot(lead.stage, lead.buffer).name
+        rows.append(("suspect", _joined(name, short_place(lead.file, lead.line), lead.reason)))
     rows += [("pattern", pattern.message) for pattern in verdict.patterns[:1]]
     if good := verdict.last_good:
         rows.append(("last good", _joined(good.stage, short_place(good.file, good.line))))

@@ -72,8 +72,7 @@ def compare(
     """
     if actual.size == 0:
         return Comparison()
-    mask = None if judged is None else fitted(judged, actual.shape)
-    pair = Pair(as_matrix(actual), fitted(expected, actual.shape), mask, actual.shape)
+    pair = Pair.of(actual, expected, judged)
     stored = precision_of(actual.dtype)
     with np.errstate(all="ignore"):
         if tolerance.exact:

@@ -42,6 +42,11 @@ class Pair:
     judged: Mask | None
     shape: tuple[int, ...]
 
+    @classmethod
+    def of(cls, actual: Array, expected: Array, judged: Mask | None) -> Pair:
+        mask = None if judged is None else fitted(judged, actual.shape)
+        return cls(as_matrix(actual), fitted(expected, actual.shape), mask, actual.shape)
+
     def identical(self) -> bool:
         return all(self._same_bits(piece) for piece in pieces(self.actual.shape))
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from gpudbg.capture.model import Capture, Finding
 from gpudbg.judge import provenance
-from gpudbg.judge.sequence import Event, exit_of, same_inputs
-from gpudbg.judge.verdicts import doubts, explain, remarks, reruns
+from gpudbg.judge.sequence import Event
+from gpudbg.judge.verdicts import doubts, explain, ranking, remarks
 from gpudbg.judge.verdicts.case import Case
-from gpudbg.verdict import LastGood, Origin, Outcome, Pattern, StageResult, Status, Verdict, worst
+from gpudbg.verdict import LastGood, Origin, Outcome, StageResult, Status, Verdict, worst
 
 
 def conclude(capture: Capture) -> Verdict:
@@ -26,7 +26,7 @@ def conclude(capture: Capture) -> Verdict:
         stages=stages,
         first_bad=explain.first_bad(capture, case.bad) if case.bad else None,
         last_good=_last_good(capture, case.good),
-        patterns=_patterns(case),
+        patterns=ranking.patterns(case),
         fault=case.faulted.fault if case.faulted else None,
         reasons=reasons,
         remarks=remarks.remarks(case),
@@ -44,36 +44,6 @@ def _last_good(capture: Capture, good: Event | None) -> LastGood | None:
         return None
     file, line = explain.place(capture, good.stage)
     return LastGood(good.stage, good.block, good.iteration, file, line, tuple(good.having("right")))
-
-
-def _patterns(case: Case) -> tuple[Pattern, ...]:
-    bad = case.bad or (exit_of(case.failing[0]) if case.cured else None)
-    if bad is None or bad.status != "wrong":
-        return ()
-    found = list(explain.patterns(bad))
-    if explain.is_race(bad):
-        # What cells held before they were written, late, tells nothing more, unless it was an earlier tile.
-        if explain.comes_right(bad):
-            found = [one for one in found if one.kind in ("race", "stale")]
-    elif bad.readings and (proof := reruns.unwritten(bad, bad.having("wrong")[0], case.runs_for("poison"))):
-        found = [proof, *(one for one in found if one.kind not in ("unwritten", "zeros"))]
-    if race := _race_across_runs(case, bad):
-        # A fill is then only what was there before a late write.
-        found = [one for one in found if one.kind != "repeated-byte"]
-        # One seen at the stage itself says more, since it names the barrier.
-        found.insert(int(explain.is_race(bad)), race)
-    return tuple([pattern for pattern in found if pattern.kind != "unclassified"] or found)
-
-
-def _race_across_runs(case: Case, bad: Event) -> Pattern | None:
-    if bad.stage == "launch":
-        return None
-    if case.varied is not None:
-        return reruns.race(case.plain[0], case.varied)
-    twins = (event for event in case.events if event.key == bad.key and event.run.reverse != bad.run.reverse)
-    if bad.visit and any(twin.status == "right" and same_inputs(twin.run, bad.run) for twin in twins):
-        return Pattern("race", "it is right in one order of the threads, and wrong in the opposite order")
-    return None
 
 
 def _stage(case: Case, name: str) -> StageResult:

@@ -49,8 +49,11 @@ def limits(case: Case) -> Iterator[str]:
     if case.launched is not None:
         yield from _constant_inputs(case.launched, case.events)
     doubted = [event for event in case.events if any(finding.doubts for finding in _findings([event]))]
+    wrong = {(event.stage, name) for event in case.events if event.status == "wrong" for name in event.having("wrong")}
     for (stage, name), cases in findings_by_buffer(doubted).items():
-        for doubt in next((finding.doubts for _, finding in cases if finding.doubts), ()):
+        # Small errors in a buffer that is plainly wrong elsewhere are no rounding.
+        findings = (finding for _, finding in cases if finding.status != "rounding" or (stage, name) not in wrong)
+        for doubt in next((finding.doubts for finding in findings if finding.doubts), ()):
             yield f"`{name}` at `{stage}`: {doubt}"
 
 
@@ -98,6 +101,11 @@ def _other_runs(case: Case) -> Iterator[str]:
             yield (
                 f"`{name}` was right already at launch, and the kernel never writes {cells:,} of its values. "
                 "Check the first launch, or leave those cells out with `where`."
+            )
+        for name, cells in reruns.skipped(run, case.runs_for("poison")):
+            yield (
+                f"The kernel never writes {cells:,} values of `{name}`. They pass only because they should be small "
+                "beside the rest. Give `rtol` to judge each by its own size, or leave them out with `where`."
             )
 
 

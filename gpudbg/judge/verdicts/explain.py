@@ -61,14 +61,14 @@ def is_race(event: Event) -> bool:
     return any(evidence.race(event.readings[name]) for name in event.having("wrong")[:1])
 
 
-def comes_right(event: Event) -> bool:
-    """Whether any wrong cell of its first wrong buffer held about the right value by the last arrival."""
+def share_that_comes_right(event: Event) -> float:
+    """Of its first wrong buffer's wrong cells: those that held about the right value by the last arrival."""
     reading = event.readings[event.having("wrong")[0]]
     finding = reading.finding
     if reading.last is None or finding is None or finding.wrong is None or finding.expected is None:
-        return True
+        return 1.0
     last, expected = (dtypes.widen(values[finding.wrong]) for values in (reading.last, finding.expected))
-    return bool(np.isclose(last, expected, rtol=0.01).any())
+    return float(np.isclose(last, expected, rtol=0.01).mean())
 
 
 def _counted(event: Event, count: Count) -> str:

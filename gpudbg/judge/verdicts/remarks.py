@@ -8,11 +8,12 @@ from pathlib import PurePath
 
 from gpudbg.geometry import show, volume
 from gpudbg.judge.sequence import Event, exit_of, findings_by_buffer, same_inputs
-from gpudbg.judge.verdicts import doubts, explain, reruns
+from gpudbg.judge.verdicts import doubts, explain, ranking, reruns
 from gpudbg.judge.verdicts.case import Case
 
 _ONLY_ON_A_GPU = re.compile(r"#\s*if(?:def)?\s[^\n!<|]*__CUDA_ARCH__[^\n<|]*\n[^#]*(?:#\s*pragma[^#]*)*#\s*endif")
 """A conditional that has no #else."""
+_DIFFERS_ON_A_GPU = re.compile(r"#\s*(?:el)?if[^\n]*__CUDA_ARCH__")
 
 
 def remarks(case: Case) -> tuple[str, ...]:
@@ -25,8 +26,7 @@ def remarks(case: Case) -> tuple[str, ...]:
         found += doubts.limits(case)
     found += [*_on_the_runs(case), *_on_the_readings(case), *case.capture.remarks]
     if not case.capture.on_gpu:
-        if case.bad or case.faulted:
-            found += _left_out(case.capture.sources)
+        found += _left_out(case.capture.sources, has_failed=bool(case.bad or case.faulted))
         found.append("This ran on the CPU back end, which proves nothing about a GPU.")
     return tuple(dict.fromkeys(found))
 
@@ -46,6 +46,8 @@ def _on_the_bug(case: Case, bad: Event) -> Iterator[str]:
         covered = case.coverage
         if covered.iterations or (covered.grid and len(covered.blocks) < volume(covered.grid)):
             yield "What was watched is right, so the error may begin in a block or an iteration that was not."
+    if case.varied is not None and ranking.is_alike_in_both_orders(case, bad):
+        yield f"The output also depends on the order of the threads ({case.varied}), but `{bad.stage}` does not."
     if case.varied is None and (steady := reruns.steadiness(case.plain)):
         yield steady
 
@@ -78,9 +80,10 @@ def _on_the_readings(case: Case) -> Iterator[str]:
             yield f"`{name}` was right already at launch, so a kernel that never wrote it would pass too."
 
 
-def _left_out(sources: Mapping[str, str]) -> Iterator[str]:
+def _left_out(sources: Mapping[str, str], *, has_failed: bool) -> Iterator[str]:
     for file, text in sources.items():
-        if found := _ONLY_ON_A_GPU.search(text):
+        if found := (_ONLY_ON_A_GPU if has_failed else _DIFFERS_ON_A_GPU).search(text):
             place = f"{PurePath(file).name}:{text.count(chr(10), 0, found.start()) + 1}"
-            yield f"The CPU back end leaves out code that needs `__CUDA_ARCH__`, as at {place}. That may be the cause."
+            result = "That may be the cause." if has_failed else "That code was not checked."
+            yield f"The CPU back end leaves out code that needs `__CUDA_ARCH__`, as at {place}. {result}"
             return

@@ -159,6 +159,33 @@ def left_over(run: Run, poisons: list[Run]) -> Iterator[tuple[str, int]]:
                     yield name, int(cells)
 
 
+def unchanged_and_small(run: Run) -> dict[str, Mask]:
+    """Cells of right outputs that kept their old value, and pass only because their neighbours' size sets the bound."""
+    found = {}
+    for name in exit_of(run).having("right"):
+        before, after = run.at_launch.get(name), run.at_exit[name]
+        finding = after.finding
+        if not before or not finding or finding.expected is None or name in finding.uses:
+            continue
+        kept = np.array(dtypes.bits(before.values) == dtypes.bits(after.values))
+        kept &= True if finding.judged is None else finding.judged
+        with np.errstate(all="ignore"):
+            got = dtypes.widen(after.values[kept])
+            wanted = dtypes.widen(finding.expected[kept].astype(after.values.dtype))
+            kept[kept] = np.abs(got - wanted) > np.abs(wanted) / 2
+        if kept.any():
+            found[name] = kept
+    return found
+
+
+def skipped(run: Run, poisons: list[Run]) -> Iterator[tuple[str, int]]:
+    """Of those cells: how many the kernel never wrote. The others may have underflowed."""
+    for poison in (each for each in poisons if _poison_apart(run, each)):
+        for name, small in unchanged_and_small(run).items():
+            if _comparable(name, run, poison) and (kept := small & _never_written(name, run, poison)).any():
+                yield name, int(np.count_nonzero(kept))
+
+
 def poison_remarks(run: Run, poison: Run, *, steady: bool) -> Iterator[str]:
     """Never more than remarks, because a kernel may have the right to read its output."""
     if not _poison_apart(run, poison):

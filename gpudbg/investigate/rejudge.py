@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import tomllib
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from gpudbg.capture.model import Capture
 from gpudbg.errors import InputError
 from gpudbg.judge import provenance
+from gpudbg.judge.model import syntax
 from gpudbg.judge.runs import judge_run, preflight
 from gpudbg.judge.verdicts.conclusion import conclude
-from gpudbg.recipe.schema import Recipe
+from gpudbg.recipe.schema import Buffer, Checked, Recipe, Stage, Tensor
 from gpudbg.verdict import Verdict
 
 _WHAT_IS_READ = ("read", "dtype", "shape", "space", "arg", "strides")
 _WHERE = ("before", "after", "line", "file", "occurrence")
+
+_Spot = tuple[str | None, str]
+"""A stage and a buffer, or None and a tensor."""
 
 
 def rejudge(capture: Capture, recipe: Recipe, against: Capture | None = None) -> Verdict:
@@ -25,26 +32,73 @@ def rejudge(capture: Capture, recipe: Recipe, against: Capture | None = None) ->
             hint="Use a recipe for the same kernel.",
         )
     preflight(recipe)
+    old, new = _keys(capture.recipe_text), _keys(recipe.text)
+    old_reads, new_reads = _reads(old), _reads(new)
+    changed = [spot for spot, keys in new_reads.items() if old_reads.get(spot, keys) != keys]
+    doubts = [f"The recipe reads {_named(spot)} in another way than the capture did" for spot in changed]
+    doubts += [f"The recipe's `{key}` is not what was captured" for key in _other_choices(capture, recipe, old, new)]
+    capture.doubts += [text for doubt in doubts if (text := f"{doubt}, so run it again.") not in capture.doubts]
+    recipe = _without_expectations(recipe, changed) if changed else recipe
     for run in capture.runs:
         judge_run(recipe, capture, run, against)
     provenance.trace(recipe, capture)
-    old, new = _reads(capture.recipe_text), _reads(recipe.text)
-    for name in new:
-        doubt = f"The recipe reads {name} in another way than the capture did, so run it again."
-        if old.get(name, new[name]) != new[name] and doubt not in capture.doubts:
-            capture.doubts.append(doubt)
     capture.verdict = conclude(capture)
     return capture.verdict
 
 
-def _reads(text: str) -> dict[str, list[Any]]:
-    """The keys that decide what a run collects. The capture's text is parsed as TOML and nothing more."""
+def _keys(text: str) -> dict[str, Any]:
+    """The capture's text is parsed as TOML and nothing more."""
     try:
-        top = tomllib.loads(text)
-        found = {f"`{name}`": [keys.get(key) for key in _WHAT_IS_READ] for name, keys in top.get("tensors", {}).items()}
+        return tomllib.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+
+
+def _reads(top: dict[str, Any]) -> dict[_Spot, list[Any]]:
+    """The keys that decide what a run collects."""
+    found: dict[_Spot, list[Any]] = {}
+    with contextlib.suppress(AttributeError, KeyError, TypeError):
+        found |= {(None, name): [*map(keys.get, _WHAT_IS_READ)] for name, keys in top.get("tensors", {}).items()}
         for stage in top.get("stage", []):
             for name, keys in stage.get("buffers", {}).items():
-                found[f"`{name}` at `{stage['name']}`"] = [*map(stage.get, _WHERE), *map(keys.get, _WHAT_IS_READ)]
-    except (tomllib.TOMLDecodeError, AttributeError, KeyError, TypeError, RecursionError):
-        return {}
+                found[stage["name"], name] = [*map(stage.get, _WHERE), *map(keys.get, _WHAT_IS_READ)]
     return found
+
+
+def _named(spot: _Spot) -> str:
+    stage, name = spot
+    return f"`{name}` at `{stage}`" if stage else f"`{name}`"
+
+
+def _other_choices(capture: Capture, recipe: Recipe, old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
+    """Keys that were edited to ask for another run. An option may have asked for the same when it was captured."""
+    watched = [run for run in capture.runs if run.purpose == "stages"]
+    iteration = recipe.iteration
+    is_met = {
+        "launch": any(run.launch and run.launch.number == recipe.launch for run in capture.runs),
+        "block": set(recipe.blocks) <= {block for run in watched for block in run.blocks},
+        "iteration": iteration is None or any(visit.iteration == iteration for run in watched for visit in run.visits),
+        "inputs": False,
+    }
+    yield from (key for key, met in is_met.items() if old and not met and old.get(key) != new.get(key))
+    before, after = (keys.get("params") for keys in (old, new))
+    if isinstance(before, dict) and isinstance(after, dict):
+        used = capture.params
+        yield from (name for name in used if after.get(name, used[name]) not in (used[name], before.get(name)))
+
+
+def _without_expectations(recipe: Recipe, changed: list[_Spot]) -> Recipe:
+    """What was read in another way would look wrong, and so would all that is expected from it."""
+    tensors = {name for stage, name in changed if stage is None}
+
+    def rests_on_one(stage: str | None, spec: Checked, *texts: str | None) -> bool:
+        return (stage, spec.name) in changed or any(syntax.names(text) & tensors for text in texts if text)
+
+    def tensor(one: Tensor) -> Tensor:
+        return replace(one, expect=None, at_launch=None) if rests_on_one(None, one, one.expect, one.at_launch) else one
+
+    def buffer(stage: Stage, one: Buffer) -> Buffer:
+        return replace(one, expect=None, source=None) if rests_on_one(stage.name, one, one.expect, one.source) else one
+
+    stages = (replace(stage, buffers=tuple(buffer(stage, one) for one in stage.buffers)) for stage in recipe.stages)
+    return replace(recipe, tensors=tuple(map(tensor, recipe.tensors)), stages=tuple(stages))

@@ -45,7 +45,9 @@ def marked(
         aliases = {text: alias for text, (_, alias) in bound.items()}
         bindings = " ".join(code for code, _ in bound.values())
         marker = f"{line_directive(1, file)}__attribute__((unused)) volatile int gpudbg_stage = {number};\n"
-        statements.append((anchor, f"{{ {bindings}\n{marker}{line_directive(anchor.line, anchor.file)}}}"))
+        # The bindings have the stage's line, so that a fault or an error in one is known to be the recipe's.
+        own_line = line_directive(anchor.line, anchor.file)
+        statements.append((anchor, f"{own_line}{{ {bindings}\n{marker}{own_line}}}"))
         stops[name] = Stopping(Site(name, file, 1, 1, anchor.stage.place), aliases)
     return statements, stops
 

@@ -186,7 +186,8 @@ class LiveRun:
         else:
             message = f"the program {stop.how} without launching `{self.recipe.kernel}`."
             if stop.kernels:
-                message += " " + suggest(self.recipe.kernel, map(plain_name, stop.kernels), "kernels that it launched")
+                names = stop.kernels if "<" in self.recipe.kernel else map(plain_name, stop.kernels)
+                message += " " + suggest(self.recipe.kernel, names, "kernels that it launched")
             if printed := stop.output.strip().splitlines()[-3:]:
                 message += " It last printed: " + " | ".join(line[:200] for line in printed)
             self.run.fault = Fault("no-launch", message)

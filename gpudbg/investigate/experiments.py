@@ -23,6 +23,7 @@ from gpudbg.judge.verdicts import reruns
 
 _MOST_BLOCKS_FOR_SLOW_TOOLS = 256
 """Racecheck follows every access, and shared memory is poisoned at a stop as each block starts."""
+_MOST_BYTES_ON_A_HUNCH = 1 << 24
 _HAZARDS_SHOWN = 4
 
 
@@ -146,6 +147,10 @@ def _perhaps_unwritten(run: Run) -> Iterator[str]:
     yield from reruns.right_from_the_start(run)
     yield from (name for name, after in run.at_exit.items() if is_wrong_where_unchanged(run.at_launch[name], after))
     yield from reruns.unchanged_and_small(run)
+    if not failed(run):
+        # New memory often holds zeros by luck, which passes a sum into it and a zero that is never stored.
+        small = {name: one.values for name, one in run.at_launch.items() if one.values.nbytes <= _MOST_BYTES_ON_A_HUNCH}
+        yield from (name for name, values in small.items() if not dtypes.bits(values).any())
 
 
 def _is_output(before: Reading, after: Reading) -> bool:

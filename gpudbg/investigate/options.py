@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral, Real
 from pathlib import Path
 from typing import get_args
 
@@ -36,15 +37,15 @@ class Options:
         for name, value, known in (("method", self.method, METHODS), ("inputs", self.inputs, INPUTS)):
             if value is not None and value not in known:
                 raise InputError(f"unknown {name} `{value}`", hint=suggest(str(value), known, "choices"))
-        launch = self.launch if isinstance(self.launch, int) else None
+        launch = None if isinstance(self.launch, str) else self.launch
         for name, number, least in (
             ("iteration", self.iteration, 0),
             ("launch", launch, 0),
             ("repeat", self.repeat, 1),
         ):
-            if number is not None and number < least:
-                raise InputError(f"{name} is {number}", hint=f"The least is {least}.")
-        if not self.timeout > 0:
+            if number is not None and not (isinstance(number, Integral) and number >= least):
+                raise InputError(f"{name} is {number!r}", hint=f"Give a whole number. The least is {least}.")
+        if not (isinstance(self.timeout, Real) and self.timeout > 0):
             raise InputError(f"the timeout is {self.timeout}", hint="Give a number of seconds above 0.")
 
     def applied_to(self, recipe: Recipe) -> Recipe:
@@ -60,7 +61,7 @@ class Options:
 
 def parse_block(block: str | int | Sequence[int]) -> Dim3:
     """From `60,50`, `(60, 50, 0)` or the same as numbers."""
-    text = block if isinstance(block, str) else str(block) if isinstance(block, int) else ",".join(map(str, block))
+    text = ",".join(map(str, block)) if isinstance(block, Iterable) and not isinstance(block, str) else str(block)
     if (found := geometry.parse(text)) is None:
         raise InputError(f"`{text}` is not a block", hint="Write X, X,Y or X,Y,Z, each counted from 0.")
     return found

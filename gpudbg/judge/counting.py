@@ -37,10 +37,10 @@ def counts(model: Model, stage: Stage) -> Iterator[Count]:
 def _count(model: Model, stage: Stage, text: str, block: Dim3, visits: list[Visit]) -> Count:
     threads = volume(model.launch.block)
     moment = Moment(model, stage, visits[0] if visits else Visit(stage.name, block, 0, 0, np.ones(threads, bool)))
-    due = moment.per_thread(text, (threads, 1), None, key="visits", name="a count", place=stage.place).array[:, 0]
-    if due.dtype.kind not in "iuf" or (due != np.floor(due)).any() or not np.isfinite(due).all():
+    due = moment.per_thread(text, (threads, 1), None, key="visits", name="the count", place=stage.place).array[:, 0]
+    if due.dtype.kind not in "iuf" or (due != np.floor(due)).any() or not np.isfinite(due).all() or due.max() < 0:
         raise InputError(
-            f'`visits = "{text}"` gives {due[0]}', place=stage.place, hint="It needs a whole number. Divide with `//`."
+            f'`visits = "{text}"` gives {due[0]}', place=stage.place, hint="It needs a count. Divide with `//`."
         )
     first, last = model.run.iterations or (0, 1 << 61)
     due = np.clip(due.astype(np.int64), first, last + 1) - first

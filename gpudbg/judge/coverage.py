@@ -83,7 +83,7 @@ def coverage(launch: Launch | None, watched: list[Run], events: list[Event], ski
             *_missing([*ends.values(), *visits.values()]),
             *(f"{stage}: {some_blocks(absent)} did not come" for stage, absent in skips.items()),
         ),
-        summary=_summary(launch, blocks, iterations, len(visits)),
+        summary=_summary(launch, blocks, iterations, len(visits)) + _left_unjudged(list(visits.values())),
     )
 
 
@@ -126,6 +126,11 @@ def _summary(launch: Launch, blocks: tuple[Dim3, ...], iterations: tuple[int, in
         first, last = iterations
         where += f", iteration {first}" if first == last else f", iterations {first} to {last}"
     return f"launch {launch.number}, {where}, {plural(visits, 'visit')}"
+
+
+def _left_unjudged(visits: list[Event]) -> str:
+    count = sum(event.status == "unexamined" for event in visits)
+    return f", of which `when` and `where` left {count:,} unjudged" if count else ""
 
 
 def _missing(events: list[Event]) -> Iterator[str]:

@@ -92,6 +92,8 @@ def judge_tensor(
         )
     except Unread as unread:
         return _not_judged(unread)
+    if key == "at_launch" and result.limit.is_exact:
+        result.finding.zeros_would_pass = False  # Zeros are what an accumulator should begin with.
     if key == "expect" and tensor.name in result.finding.uses and not result.limit.is_exact:
         _weigh_update(model.run.at_launch[tensor.name], reading, result)
     return result

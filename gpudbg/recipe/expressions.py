@@ -30,7 +30,7 @@ def evaluate(text: str, names: Mapping[str, Any], *, key: str, place: str) -> An
             place=place,
             hint=suggest(error.name or "", names),
         ) from error
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         reason = error.msg if isinstance(error, SyntaxError) else f"{type(error).__name__}: {error}"
         raise InputError(f'`{key} = "{text}"` failed: {reason}', place=place, hint="Correct the expression.") from error
 

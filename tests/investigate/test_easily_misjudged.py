@@ -80,3 +80,43 @@ def test_a_build_that_only_the_stages_break_does_not_blame_the_source(check):
     with pytest.raises(gpudbg.ToolError) as raised:
         check("copy", X, output("x"), stage, method="breakpoints")
     assert "cast a bit-field" in raised.value.hint
+
+
+def test_a_kernel_that_counts_on_zeros_in_new_memory_gets_a_remark(tmp_path):
+    (tmp_path / "k.cu").write_text("""__global__ void k(float* y) { y[threadIdx.x] += threadIdx.x + 1; }
+        int main() { float* y; cudaMalloc(&y, 32); k<<<1, 8>>>(y); }""")
+    (tmp_path / "r.toml").write_text(
+        'kernel = "k"\nprogram.sources = ["k.cu"]\ntensors.y = { shape = 8, expect = "np.arange(8) + 1" }'
+    )
+    assert any("memory that it did not set" in one for one in gpudbg.check(tmp_path / "r.toml", backend="cpu").remarks)
+
+
+def test_a_fault_in_a_stages_own_read_is_not_the_kernels(check):
+    stage = '[[stage]]\nname = "s"\nbefore = "y[place] ="\nbuffers.share = { read = "64 / place" }'
+    verdict = check("scatter", X, output("x"), stage, params="mistake = 0", method="breakpoints")
+    assert verdict.verdict == "inconclusive" and "only while it was watched" in verdict.reasons[0]
+
+
+def test_coverage_counts_the_visits_that_were_not_judged(check):
+    stage = '[[stage]]\nname = "s"\nbefore = "y[place] ="\nwhen = "bx == 0"\nbuffers.place = { expect = "tid" }'
+    verdict = check("scatter", X, output("x"), stage, params="mistake = 0", launch="grid = 3, block = 64")
+    assert verdict.coverage.summary.endswith("3 visits, of which `when` and `where` left 2 unjudged")
+
+
+def test_a_pass_on_at_launch_alone_says_so_and_computed_zeros_are_no_doubt(check):
+    verdict = check("copy", X, 'y = { dtype = "float32", shape = 64, at_launch = "0 * x" }')
+    assert verdict.verdict == "clean" and any("Only `at_launch`" in remark for remark in verdict.remarks)
+
+
+@pytest.mark.parametrize(
+    ("expect", "message"), [("__import__('sys').exit(0)", "SystemExit"), ("np.ma.masked_less(x, 0)", "masked values")]
+)
+def test_an_expect_that_gives_no_plain_array_is_an_error(check, expect, message):
+    with pytest.raises(gpudbg.InputError, match=message):
+        check("copy", X, output(expect))
+
+
+@pytest.mark.parametrize("options", [{"block": 1.5}, {"iteration": "a"}, {"timeout": "a"}, {"launch": 0.5}])
+def test_an_option_of_the_wrong_type_is_an_input_error(options):
+    with pytest.raises(gpudbg.InputError):
+        gpudbg.check(machine.EXAMPLES / "tile_gemm" / "tile_gemm.toml", **options)

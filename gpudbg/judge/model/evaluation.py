@@ -185,7 +185,7 @@ class Model:
         with np.errstate(all="ignore"), contextlib.redirect_stdout(printing):
             try:
                 result = eval(sums.instrumented(f"({text}\n)", "<recipe>", "eval"), {**found, sums.NAME: watcher})
-            except Exception:
+            except (Exception, SystemExit):
                 result = self._explain_failure(text, found, key, place)
         product = watcher.products[0] if len(watcher.products) == 1 else None
         return Value(_numbers(result, key, place), watcher.terms, product)
@@ -221,6 +221,10 @@ def _wide(values: Array) -> dtypes.DType:
 
 
 def _numbers(result: Any, key: str, place: str) -> Array:
+    if np.any(getattr(result, "mask", False) if isinstance(result, np.ndarray) else False):
+        raise InputError(
+            f"`{key}` gives masked values", place=place, hint="Fill them, and leave them out with `where`."
+        )
     try:
         array = np.asarray(result)
     except (TypeError, ValueError, RuntimeError):

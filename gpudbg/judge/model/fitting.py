@@ -47,6 +47,9 @@ def fit_threads(array: Array, shape: Shape, block: Dim3) -> Array | None:
 def misfit(key: str, given: Shape, name: str, shape: Shape, place: str, *, per_thread: bool = False) -> InputError:
     if len(given) == 1 and given[0] in shape:
         hint = "Say which way it runs: `[:, None]` makes it a column, and `[None, :]` a row."
+    elif key in ("when", "visits"):
+        message = f"`{key}` gives shape {given}"
+        return InputError(message, place=place, hint="It needs one value, or one for each thread, as from `tid`.")
     elif per_thread:
         hint = "Index it by thread and value, as in `X[tid, v]`, or say how it is spread with `layout` or `tv_layout`."
     elif given == shape[::-1]:

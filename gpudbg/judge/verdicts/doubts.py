@@ -137,7 +137,10 @@ def _readings(events: list[Event]) -> Iterator[str]:
             advice = "Choose another --block or --iteration" if is_exact and stage != "exit" else "Tighten `atol`"
             yield f"`{name}` at `{stage}` would pass if it held only zeros: {why}. {advice}, or use --inputs random."
         if all(finding.status == "unexamined" for finding in findings):
-            yield f"`when` and `where` leave nothing of `{name}` to judge at `{stage}`. Loosen them."
+            if any(event.readings[name].values.size for event, _ in cases):
+                yield f"`when` and `where` leave nothing of `{name}` to judge at `{stage}`. Loosen them."
+            else:
+                yield f"`{name}` has no cells at `{stage}`. Check its `shape`."
     # A run that was cut short or broke down leaves threads on their way, and has a reason of its own.
     finished = (event for event in events if not (event.run.cut_short or event.run.fault))
     absences = filter(has_unexplained_absence, finished)

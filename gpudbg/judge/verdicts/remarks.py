@@ -57,6 +57,8 @@ def _on_the_runs(case: Case) -> Iterator[str]:
         yield f"The output varies between runs on the same inputs: {case.varied} changed."
     if case.launched and any(run.at_launch and not same_inputs(run, case.launched) for run in case.runs):
         yield "The program's inputs differ from run to run, so each run was judged on its own, and none compared."
+    if not (case.bad or case.faulted) and {event.stage for event in case.events if event.having("right")} == {"launch"}:
+        yield "Only `at_launch` was judged, and nothing that the kernel computed. Give the output an `expect`."
     for poison in case.runs_for("poison"):
         if twin := next((run for run in case.plain if run.reverse == poison.reverse), None):
             yield from reruns.poison_remarks(twin, poison, steady=case.varied is None)

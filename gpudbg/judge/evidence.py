@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -13,16 +14,25 @@ from gpudbg.dtypes import Array
 from gpudbg.errors import InputError
 from gpudbg.geometry import flatten, show
 from gpudbg.judge import contents, coverage, origins
+from gpudbg.judge.comparison.cells import spread
 from gpudbg.judge.findings import Judged
 from gpudbg.judge.layouts import Placement
+from gpudbg.judge.model import fitting
 from gpudbg.judge.model.evaluation import Model, Scope, Unread
 from gpudbg.judge.model.expectation import Moment, both
-from gpudbg.judge.patterns import Evidence, Sibling, Source, diagnose
+from gpudbg.judge.model.sums import Call
+from gpudbg.judge.patterns import Evidence, Sibling, Source, Sum, diagnose
 from gpudbg.judge.whereabouts import plural
 from gpudbg.recipe.schema import Buffer
 from gpudbg.verdict import Pattern
 
 _MOST_OTHER_VISITS = 32
+_MOST_SUMS = 4
+_MOST_WORK = 1 << 29
+"""Elements that the model may go through in following its sums: a few seconds."""
+
+Again = Callable[[], Array | None]
+"""Evaluates an `expect` once more, in the stored shape. None if that fails."""
 
 
 def diagnose_recorded(run: Run, visit: Visit | None, name: str) -> tuple[Pattern, ...]:
@@ -36,15 +46,16 @@ def diagnose_recorded(run: Run, visit: Visit | None, name: str) -> tuple[Pattern
 
 def diagnose_tensor(model: Model, name: str, text: str | None, reading: Reading, judged: Judged) -> tuple[Pattern, ...]:
     evidence = _gathered(model.run, None, name, reading, judged.finding)
-    copies = model.copied_from(text) if text else None
-    if text and copies and len(copies) == 1:
-        (source,) = copies
-        with model.standing_in({source: model.numbered(source)}):
-            numbers = model.value(text, Scope(), key="expect", place="").array
-        if numbers.size == reading.values.size:
-            tensor = model.run.at_launch[source].values
-            index = origins.places(numbers.reshape(reading.values.shape), tensor, evidence.expected)
-            evidence = dataclasses.replace(evidence, source=Source(source, tensor, index))
+    if text:
+
+        def again() -> Array | None:
+            try:
+                value = model.value(text, Scope(), key="expect", place="")
+            except (InputError, Unread):
+                return None
+            return fitting.fit_array(value.array, reading.values.shape)
+
+        evidence = _with_expression(evidence, model, text, judged, again)
     return tuple(diagnose(_with_model(evidence, judged)))
 
 
@@ -67,6 +78,9 @@ def diagnose_buffer(moment: Moment, buffer: Buffer, judged: Judged) -> tuple[Pat
     evidence = _with_model(dataclasses.replace(recorded, elsewhere=elsewhere), judged)
     if evidence.operands is None and evidence.placement is None:
         evidence = _with_indexed_product(evidence, moment, buffer, judged)
+    if buffer.expect is not None:
+        again = functools.partial(_at_iteration, moment, buffer, visit.iteration)
+        evidence = _with_expression(evidence, moment.model, buffer.expect, judged, again)
     return (*race(reading), *diagnose(evidence))
 
 
@@ -98,6 +112,73 @@ def _with_model(evidence: Evidence, judged: Judged) -> Evidence:
     if product is not None and product.left.ndim == product.right.ndim == 2 and product.result.shape == shape:
         operands = (product.left, product.right)
     return dataclasses.replace(evidence, limit=judged.limit, operands=operands)
+
+
+def _with_expression(evidence: Evidence, model: Model, text: str, judged: Judged, again: Again) -> Evidence:
+    """What shows only when the expression is evaluated on other values, and so also inside a model's functions."""
+    if judged.value is None:
+        return evidence
+    if judged.value.terms:
+        evidence = dataclasses.replace(evidence, sums=lambda: _sums(model, text, evidence.actual.size, again))
+    copies = model.copied_from(text)
+    if evidence.source is not None or (copies is None and judged.value.terms) or len(copies or ()) > 1:
+        return evidence
+    sources = (_traced(evidence, model, name, again, is_copy=bool(copies)) for name in copies or model.uses(text))
+    return dataclasses.replace(evidence, source=next(filter(None, sources), None))
+
+
+def _traced(evidence: Evidence, model: Model, name: str, again: Again, *, is_copy: bool) -> Source | None:
+    """Where each cell lies in that tensor, if the expression only moves its elements about."""
+    if name not in model.run.at_launch:
+        return None
+    tensor, numbered = model.run.at_launch[name].values, model.numbered(name)
+    with model.standing_in({name: numbered}):
+        numbers = again()
+    if numbers is None or numbers.dtype.kind == "c":
+        return None
+    few = spread(numbers.size, 256)
+    if not is_copy and _only_moved(numbers.flat[few], tensor, evidence.expected.flat[few]) is None:
+        return None
+    index = (origins.places if is_copy else _only_moved)(numbers, tensor, evidence.expected)
+    if index is None or not (is_copy or (index >= 0).any()):
+        return None
+    if not is_copy:
+        # Arithmetic on a tensor that itself counts up also gives places, but not when the numbers count down.
+        with model.standing_in({name: tensor.size + 1 - numbered}):
+            backwards = again()
+        if backwards is None or not ((backwards == tensor.size - index) | (index < 0)).all():
+            return None
+    return Source(name, tensor, index if evidence.judged is None else np.where(evidence.judged, index, -1))
+
+
+def _only_moved(numbers: Array, source: Array, expected: Array) -> Array | None:
+    """The cells' places in the source, unless one that has none is anything but a constant fill."""
+    index = origins.places(numbers, source, expected)
+    return index if np.array_equal(numbers[index < 0], expected[index < 0], equal_nan=True) else None
+
+
+def _sums(model: Model, text: str, cells: int, again: Again) -> Iterator[Sum]:
+    watcher = model.memo.sums
+    with watcher.recording() as calls:
+        again()
+    by_text: dict[str, list[Call]] = {}
+    for call in calls:
+        by_text.setdefault(call.text, []).append(call)
+    inputs = sum(model.run.at_launch[name].values.size for name in model.uses(text) if name in model.run.at_launch)
+    work = cells + inputs + sum(call.result.size + call.factors[0].size // 8 for call in calls)
+
+    def outcome(replaced: str, results: list[Array]) -> Array | None:
+        with watcher.replacing(replaced, results):
+            return again()
+
+    budget = _MOST_WORK
+    for written, alike in list(by_text.items())[::-1][:_MOST_SUMS]:
+        if len({call.summed for call in alike}) == 1:
+            found = Sum(alike, functools.partial(outcome, written))
+            # Following it takes an evaluation for each bit of a result's index, and about ten more.
+            budget -= work * (found.results.size.bit_length() + 10)
+            if budget >= 0:
+                yield found
 
 
 def _with_indexed_product(evidence: Evidence, moment: Moment, buffer: Buffer, judged: Judged) -> Evidence:

@@ -8,9 +8,8 @@ from scripts import score_corpus
 from scripts.score_corpus import Bug, Case, Score
 
 CASES = score_corpus.cases()
-# No detector names these yet. They count as misses in the score, and a wrong name for them still fails here.
-UNNAMED = {"quantised_dot.half_a_warp_summed", "reduce.ragged_round_skipped", "stencil.plane_pitch_uses_nz"}
-UNNAMED_ON_A_GPU = UNNAMED | {"reduce.relies_on_lockstep"}
+# It counts as a miss in the score, and a wrong name for it still fails here.
+UNNAMED_ON_A_GPU = {"reduce.relies_on_lockstep"}
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if not case.bug], ids=lambda case: case.name)
@@ -23,8 +22,8 @@ def test_a_correct_kernel_is_clean(backend, case):
 def test_a_planted_bug_is_placed_and_named(backend, case):
     result = score_corpus.score(case, backend)
     assert result.stage_right, result.verdict
-    unnamed = UNNAMED if backend == "cpu" else UNNAMED_ON_A_GPU
-    assert result.kind_right or (case.name in unnamed and result.kind == "unclassified"), result.verdict
+    may_be_unnamed = backend != "cpu" and case.name in UNNAMED_ON_A_GPU
+    assert result.kind_right or (may_be_unnamed and result.kind == "unclassified"), result.verdict
 
 
 def test_the_corpus_covers_every_class():

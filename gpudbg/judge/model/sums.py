@@ -1,11 +1,12 @@
-"""Notes the sums that a model computes: the tolerance depends on their length, and patterns on a product's operands."""
+"""Notes the sums that a model computes: the tolerance depends on their length, and patterns on their terms."""
 
 from __future__ import annotations
 
 import ast
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+import string
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from types import CodeType
@@ -20,6 +21,10 @@ NAME = "_gpudbg_sums"
 
 _REDUCTIONS = {"average", "mean", "nanmean", "nansum", "norm", "std", "sum", "var"}
 _PRODUCTS = {"dot", "matmul"}
+_MOST_CALLS = 1024
+"""Each call that is recorded keeps its operands alive."""
+_MOST_RECORDED = 1 << 26
+"""Elements of those operands."""
 LINEAR = _PRODUCTS | {"cumsum", "einsum", "mean", "sum"}
 WATCHED = _REDUCTIONS | LINEAR
 
@@ -34,11 +39,27 @@ class Product:
     result: Array
 
 
+@dataclass(frozen=True)
+class Call:
+    """One computation of a sum."""
+
+    text: str
+    result: Array
+    factors: tuple[Array, ...]
+    """Views of one shape, the result's axes and then the summed ones. Their product is the terms."""
+    summed: tuple[int, ...]
+    """The sizes of the summed axes."""
+    divisor: int
+
+
 class Sums:
     def __init__(self) -> None:
         self.terms = 0
         self.products: list[Product] = []
         self._giving: Giving = "values"
+        self._calls: list[Call] | None = None
+        self._room = 0
+        self._replaced: dict[str, Iterator[Array]] = {}
 
     @contextlib.contextmanager
     def giving(self, what: Giving) -> Iterator[None]:
@@ -48,19 +69,44 @@ class Sums:
         finally:
             self._giving = "values"
 
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[list[Call]]:
+        """The list stays empty if the sums are too many or too large to keep."""
+        self._calls, self._room = [], _MOST_RECORDED
+        try:
+            yield self._calls
+        finally:
+            self._calls = None
+
+    @contextlib.contextmanager
+    def replacing(self, text: str, results: Iterable[Array]) -> Iterator[None]:
+        """The sum with that text gives these results, one each time that it is computed."""
+        self._replaced = {text: iter(results)}
+        try:
+            yield
+        finally:
+            self._replaced = {}
+
     def clear(self) -> None:
         self.terms, self.products = 0, []
 
-    def matmul(self, left: Any, right: Any) -> Any:
-        return self._product(left, right, abs(left) @ abs(right) if self._giving == "sizes" else left @ right)
+    def matmul(self, text: str, left: Any, right: Any) -> Any:
+        if text in self._replaced:
+            return next(self._replaced[text])[()]
+        result = abs(left) @ abs(right) if self._giving == "sizes" else left @ right
+        self._record(text, "matmul", (left, right), {}, result)
+        return self._product(left, right, result)
 
-    def call(self, name: str, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    def call(self, text: str, name: str, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        if text in self._replaced:
+            return next(self._replaced[text])[()]
         owner = getattr(function, "__self__", None)
         if self._giving == "sizes" and name in LINEAR:
             arguments = tuple(abs(one) if isinstance(one, np.ndarray) else one for one in arguments)
             function = getattr(abs(owner), name) if isinstance(owner, np.ndarray) else function
         result = function(*arguments, **keywords)
         operands = (owner, *arguments) if isinstance(owner, np.ndarray) else arguments
+        self._record(text, name, operands, keywords, result)
         if name in _PRODUCTS and len(operands) > 1:
             return self._product(operands[0], operands[1], result)
         if name == "einsum" and operands and isinstance(operands[0], str):
@@ -71,6 +117,24 @@ class Sums:
             self.terms = max(self.terms, running if name == "cumsum" else data.size // max(np.size(result), 1))
         return result
 
+    def _record(self, text: str, name: str, operands: tuple[Any, ...], keywords: dict[str, Any], result: Any) -> None:
+        if self._calls is None or not isinstance(result, np.ndarray | np.generic) or keywords.keys() & {"out", "where"}:
+            return
+        self._room -= result.size + sum(one.size for one in operands if isinstance(one, np.ndarray))
+        if self._room < 0 or len(self._calls) == _MOST_CALLS:
+            self._calls.clear()
+            self._calls = None
+            return
+        # Any object may have a method of one of these names, with arguments of its own.
+        with contextlib.suppress(ValueError, TypeError, IndexError):
+            factors, axes = _factors(name, operands, keywords)
+            factors = list(np.broadcast_arrays(*factors))
+            summed = factors[0].shape[factors[0].ndim - axes :]
+            is_real = all(one.dtype.kind in "biuf" for one in (*factors, result))
+            if axes and is_real and 0 < factors[0].size == result.size * math.prod(summed):
+                divisor = math.prod(summed) if name == "mean" else 1
+                self._calls.append(Call(text, np.array(result), tuple(factors), summed, divisor))
+
     def _product(self, left: Any, right: Any, result: Any) -> Any:
         if isinstance(left, np.ndarray) and isinstance(right, np.ndarray) and left.ndim and right.ndim:
             self.terms = max(self.terms, left.shape[-1])
@@ -79,6 +143,39 @@ class Sums:
             if self._giving == "numbers":
                 return np.arange(1, result.size + 1).reshape(result.shape)
         return result
+
+
+def _factors(name: str, operands: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[list[Array], int]:
+    """The operands with the summed axes last, and how many those are: 0 for what is no plain sum of terms."""
+    if name == "einsum" and isinstance(operands[0], str):
+        return _einsum_factors(operands[0], [np.asarray(one) for one in operands[1:]])
+    if name in ("sum", "mean"):
+        data, axis = np.asarray(operands[0]), keywords.get("axis", operands[1] if len(operands) > 1 else None)
+        axes = list(range(data.ndim)) if axis is None else sorted(np.arange(data.ndim)[np.ravel(axis)].tolist())
+        return [np.moveaxis(data, axes, range(-len(axes), 0))], len(axes)
+    if name in _PRODUCTS:
+        left, right = map(np.asarray, operands[:2])
+        if left.ndim and right.ndim and (name == "matmul" or right.ndim <= 2):
+            columns = right[None] if right.ndim == 1 else right.swapaxes(-1, -2)
+            return [np.atleast_2d(left)[..., None, :], columns[..., None, :, :]], 1
+    return [np.zeros(0)], 0
+
+
+def _einsum_factors(subscripts: str, operands: list[Array]) -> tuple[list[Array], int]:
+    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
+    spare = "".join(letter for letter in string.ascii_letters if letter not in subscripts)
+    parts = inputs.split(",")
+    dots = [spare[: one.ndim - len(part.replace("...", ""))] for part, one in zip(parts, operands, strict=True)]
+    parts = [part.replace("...", own[::-1]) for part, own in zip(parts, dots, strict=True)]
+    if not arrow:
+        output = "..." + "".join(sorted(axis for axis in inputs if axis.isalpha() and inputs.count(axis) == 1))
+    output = output.replace("...", max(dots, key=len)[::-1])
+    order = "".join(dict.fromkeys(output + "".join(parts)))
+    factors = []
+    for part, operand in zip(parts, operands, strict=True):
+        view = np.einsum(f"{part}->{''.join(axis for axis in order if axis in part)}", operand)
+        factors.append(np.expand_dims(view, [at for at, axis in enumerate(order) if axis not in part]))
+    return factors, len(order) - len(output)
 
 
 def _einsum_terms(subscripts: str, operands: tuple[Any, ...]) -> int:
@@ -93,14 +190,17 @@ def _einsum_terms(subscripts: str, operands: tuple[Any, ...]) -> int:
 
 class _Instrument(ast.NodeTransformer):
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        text = ast.Constant(ast.unparse(node)) if isinstance(node.op, ast.MatMult) else None
         self.generic_visit(node)
-        return self._through("matmul", [node.left, node.right], [], node) if isinstance(node.op, ast.MatMult) else node
+        return self._through("matmul", [text, node.left, node.right], [], node) if text else node
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
+        name = getattr(node.func, "attr", None)
+        text = ast.Constant(ast.unparse(node)) if name in WATCHED else None
         self.generic_visit(node)
-        if isinstance(node.func, ast.Attribute) and node.func.attr in WATCHED:
-            return self._through("call", [ast.Constant(node.func.attr), node.func, *node.args], node.keywords, node)
-        return node
+        if text is None:
+            return node
+        return self._through("call", [text, ast.Constant(name), node.func, *node.args], node.keywords, node)
 
     @staticmethod
     def _through(method: str, arguments: list[ast.expr], keywords: list[ast.keyword], node: ast.expr) -> ast.expr:

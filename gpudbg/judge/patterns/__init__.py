@@ -10,13 +10,25 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpudbg.dtypes import is_integer
-from gpudbg.judge.patterns import bits, contents, copies, factors, orders, permutations, regions, shifts, terms
+from gpudbg.judge.patterns import (
+    bits,
+    contents,
+    copies,
+    factors,
+    orders,
+    partial_sums,
+    permutations,
+    regions,
+    shifts,
+    terms,
+)
 from gpudbg.judge.patterns.case import Case, show
 from gpudbg.judge.patterns.evidence import Evidence, Sibling, Source
 from gpudbg.judge.patterns.frames import frames
+from gpudbg.judge.patterns.summands import Sum
 from gpudbg.verdict import Pattern
 
-__all__ = ["Evidence", "Sibling", "Source", "diagnose"]
+__all__ = ["Evidence", "Sibling", "Source", "Sum", "diagnose"]
 
 _MOVES = (
     orders.transposed,
@@ -77,6 +89,7 @@ _EXPLAINERS = (
     copies.other_tensor,
     factors.added_to_old,
     terms.from_operands,
+    partial_sums.from_model,
     bits.wrong_dtype,
     factors.scaled_or_offset,
     _moved,

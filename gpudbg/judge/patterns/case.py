@@ -17,7 +17,7 @@ from gpudbg.judge.comparison.tolerance import Bound, precision_of
 from gpudbg.judge.patterns.evidence import Evidence
 
 _SAMPLE, _PROBE = 2048, 32
-_ODDS = math.log(2000)
+ODDS = math.log(2000)
 """A match is believed when luck would give one less than once in 2,000 times."""
 
 
@@ -132,7 +132,7 @@ class Case:
 
     def beyond_luck(self, tries: int, share: float = 1.0) -> bool:
         """Whether it means something that one of so many rearrangements fits that share of the wrong cells."""
-        return self.count * share * self._surprise >= math.log(max(tries, 1)) + _ODDS
+        return self.count * share * self._surprise >= math.log(max(tries, 1)) + ODDS
 
     @property
     def luck(self) -> float:

@@ -9,6 +9,7 @@ from gpudbg.dtypes import Array, Mask
 from gpudbg.geometry import Space
 from gpudbg.judge.comparison.tolerance import EXACT, Bound
 from gpudbg.judge.layouts.placing import Placement
+from gpudbg.judge.patterns.summands import Sum
 
 
 @dataclass(frozen=True)
@@ -64,3 +65,5 @@ class Evidence:
     operands: tuple[Array, Array] | None = None
     """(M, K) and (K, N), when the expected tile is their product, perhaps plus something. With a `placement`,
     (M, N) is its logical shape."""
+    sums: Callable[[], Iterable[Sum]] = tuple
+    """The sums that went into the expected values, the last first."""

@@ -81,7 +81,7 @@ def _lines(report: Report) -> Iterator[str]:
         yield f"  {click.style(found.kind, bold=True)}{doubt}   {place}".rstrip()
         rows = {"what": found.message, "evidence": found.evidence, "fix": found.fix}
         yield from (_row(f"    {label}", text) for label, text in rows.items() if text)
-    notes = [*(("  unseen", text) for text in report.reasons), *(("  note", text) for text in report.remarks)]
+    notes = [*(("  unsure", text) for text in report.reasons), *(("  note", text) for text in report.remarks)]
     if report.verdict == "clean":
         notes.append(("  next", "Values were not compared with what they should be: `gpudbg init` starts that."))
     yield from ["", *(_row(label, text) for label, text in notes)] if notes else ()

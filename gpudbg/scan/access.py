@@ -26,7 +26,8 @@ def accesses(function: Function, name: str) -> frozenset[Access]:
 
 
 def _access(tokens: Tokens, index: int) -> Access:
-    first = index - (tokens[index - 1] in ("*", "&"))
+    has_prefix = tokens[index - 1] == "*" or (tokens[index - 1] == "&" and tokens[index - 2] != "&")
+    first = index - has_prefix
     if tokens[first - 1] == "(" and _ATOMIC_UPDATE.fullmatch(tokens[first - 2]):
         return "update"
     end = index + 1

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import json
+import keyword
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpudbg.collect.markers import unmarked
 from gpudbg.errors import InputError
 from gpudbg.investigate.options import Options
 from gpudbg.judge.whereabouts import listing
 from gpudbg.progress import Progress
-from gpudbg.recipe.load import parse_recipe
-from gpudbg.scan import rules, shapes, sketch
+from gpudbg.scan import rules, shapes
 from gpudbg.scan.program import Program, Request
 from gpudbg.scan.record import Watch
-from gpudbg.scan.sketch import SketchedStage, Variable
+from gpudbg.scan.sketch import cpp, python
+from gpudbg.scan.sketch.lines import Line, Variable, own_text
+from gpudbg.scan.sketch.stages import Sketch
+from gpudbg.scan.sketch.tables import StageWriter, commented, quoted
 from gpudbg.scan.timeline import Step, Timeline, Use
-from gpudbg.source import anchors, kernels
+from gpudbg.source import kernels
 from gpudbg.source.python import python_kernel
 from gpudbg.source.tree import SourceTree
 
@@ -33,7 +33,7 @@ class _Tensor:
 
     @property
     def name(self) -> str:
-        return self.use.name.replace("argument ", "arg")
+        return _tensor_name(self.use)
 
 
 class Draft:
@@ -50,51 +50,54 @@ class Draft:
         self._tree = SourceTree(
             request.sources or ([launch.code.file] if launch.code.file else []), request.flags, request.cwd
         )
+        self._sizes = {
+            each.name: each.value
+            for each in launch.arguments
+            if each.name and not each.pointer and isinstance(each.value, int) and not keyword.iskeyword(each.name)
+        }
         self._lines = self._source_lines()
         self._tensors = [self._tensor(use) for use in launch.uses if use.size]
 
     def text(self, path: Path) -> str:
         """For a recipe that will lie at `path`. Stages that could not be used as they stand are left out."""
+        launch = self._launch
         head = "\n".join([*self._head(path.parent), *self._tensor_lines()]) + "\n"
-        found = sketch.stages(self._lines, [tensor.name for tensor in self._tensors])
-        usable = [text for text in map(self._stage, found) if self._is_usable(head + text, path)]
-        if any(line.squeezed.startswith("extern__shared__") for line in self._lines):
-            head += (
-                '\n# To see dynamic shared memory at a stage, give its size: `buffers.NAME = { shape = "64, 16" }`.\n'
-            )
-        entry = self._launch.call.entry
-        if usable and not self._request.sources and entry and not entry.debug_build:
+        writer = StageWriter(self._tree, head, path, is_built_by_user=not self._request.sources)
+        sketch = Sketch(self._lines, launch.threads // launch.blocks, self._sizes, own_text(self._tree))
+        stages = "".join(map(writer.text, sketch.stages()))
+        if stages and writer.is_built_by_user and launch.call.entry and not launch.call.entry.debug_build:
             advice = "\n# The program has no debug information. Build it with `-g -G` to use these stages.\n"
-            return head + advice + re.sub(r"(?m)^(?=[^#\n])", "# ", "".join(usable))
-        return head + "".join(usable)
+            return head + advice + commented(stages)
+        return head + stages
 
-    def _source_lines(self) -> list[sketch.Line]:
+    def _source_lines(self) -> list[Line]:
+        arguments = {name: Variable(name, is_readable=False, value=name) for name in self._sizes}
+        for use in self._launch.uses:
+            dtype = use.dtype.name if use.size and use.dtype is not None else None
+            arguments[use.name] = Variable(_tensor_name(use), "global", is_array=True, dtype=dtype, is_pointer=True)
         if functions := kernels.definitions(self._tree, self.kernel):
-            return sketch.cpp_lines(functions[0])
+            return cpp.lines(self._tree, functions[0], arguments)
         found = python_kernel(self._tree, self.kernel)
-        return sketch.python_lines(found, self._tree.files[found.file]) if found else []
+        return python.lines(found, self._tree.files[found.file], arguments) if found else []
 
     def _tensor(self, use: Use) -> _Tensor:
-        arguments = self._launch.arguments
-        if (shape := arguments[use.position].shape) is not None:
-            return _Tensor(use, tuple(map(str, shape)), False)
-        integers = {a.name: a.value for a in arguments if a.name and not a.pointer and isinstance(a.value, int)}
+        if (shape := self._launch.arguments[use.position].shape) is not None:
+            return _Tensor(use, tuple(map(str, shape)), is_guess=False)
+        counts = shapes.element_counts(use, self._launch, self._pooled)
         source = "\n".join(line.text for line in self._lines)
-        return _Tensor(
-            use, shapes.guess_shape(use.name, shapes.element_counts(use, self._pooled), integers, source), True
-        )
+        return _Tensor(use, shapes.guess_shape(use.name, counts, self._sizes, source), is_guess=True)
 
     def _head(self, folder: Path) -> Iterator[str]:
         request = self._request
         yield "# A first recipe, from one run. Check the guesses, and say what the output should be with `expect`."
-        yield from ("format = 1", f"kernel = {_quoted(self.kernel)}", "", "[program]")
+        yield from ("format = 1", f"kernel = {quoted(self.kernel)}", "", "[program]")
         if sources := request.sources or list(filter(None, [self._launch.code.file])):
             yield f"sources = {_listed([os.path.relpath(file, folder) for file in sources])}"
         for key, words in (("flags", request.flags), ("args" if request.sources else "command", request.words)):
             if words:
                 yield f"{key} = {_listed([word.replace('{', '{{').replace('}', '}}') for word in words])}"
         if (cwd := os.path.relpath(request.cwd, folder)) != ".":
-            yield f"cwd = {_quoted(cwd)}"
+            yield f"cwd = {quoted(cwd)}"
         scalars = [
             f"{a.name} = {a.value:g}"
             for a in self._launch.arguments
@@ -114,9 +117,9 @@ class Draft:
                 if use.dtype is None
                 else f'dtype = "{use.dtype.name}"'
             )
-            yield f"shape = {_quoted(', '.join(tensor.shape))}" + ("  # A guess." if tensor.is_guess else "")
+            yield f"shape = {quoted(', '.join(tensor.shape))}" + ("  # A guess." if tensor.is_guess else "")
             if use.change:
-                yield f"# expect = {_quoted(self._suggestion(tensor))}"
+                yield f"# expect = {quoted(self._suggestion(tensor))}"
         if packed := [f"`{a.name}`" for a in self._launch.structs if a.name]:
             yield from ("", f'# For a pointer inside {listing(packed)}, add a tensor with `read = "argument.member"`.')
 
@@ -129,32 +132,10 @@ class Draft:
                     return f"{a.name} @ {b.name}{suffix}"
         return f"a NumPy expression of {listing([tensor.name for tensor in inputs or [output]])}"
 
-    def _stage(self, stage: SketchedStage) -> str:
-        lines = ["", f"[[stage]]  # {stage.remark}", f'name = "{stage.name}"', f"{stage.side} = {_quoted(stage.text)}"]
-        lines += [f"occurrence = {stage.occurrence}"] if stage.occurrence else []
-        for variable, source in stage.buffers.items():
-            keys = {"from": source, **self._spelled_out(variable)}
-            given = ", ".join(f"{key} = {_quoted(value)}" for key, value in keys.items() if value)
-            lines.append(f"buffers.{variable.name} = " + (f"{{ {given} }}" if given else "{}"))
-        return "\n".join(lines) + "\n"
 
-    def _spelled_out(self, variable: Variable) -> dict[str, str | None]:
-        """Debuggers know less of the arrays in kernels that Python compiles."""
-        is_from_python = self._launch.code.file is not None and self._launch.code.file.suffix == ".py"
-        if not is_from_python or not variable.is_array or (variable.dtype and not variable.is_shared):
-            return {}
-        return {"dtype": variable.dtype, "shape": variable.shape}
-
-    def _is_usable(self, text: str, path: Path) -> bool:
-        try:
-            # A copy of an earlier stage's buffer is not known with this stage alone.
-            recipe = parse_recipe(re.sub(r'from = "\w+",? ?', "", text), path)
-            for anchor in anchors.resolve(self._tree, recipe).values():
-                if not self._request.sources:
-                    unmarked(anchor)
-        except InputError:
-            return False
-        return True
+def _tensor_name(use: Use) -> str:
+    """One that an expression can use. `in` is a usual name in C++."""
+    return f"{use.name}_" if keyword.iskeyword(use.name) else use.name.replace("argument ", "arg")
 
 
 def _chosen(timeline: Timeline, kernel: str | None) -> Step:
@@ -170,9 +151,5 @@ def _chosen(timeline: Timeline, kernel: str | None) -> Step:
     )
 
 
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
-
-
 def _listed(words: list[str]) -> str:
-    return f"[{', '.join(map(_quoted, words))}]"
+    return f"[{', '.join(map(quoted, words))}]"

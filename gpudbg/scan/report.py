@@ -44,7 +44,7 @@ class Report(msgspec.Struct, frozen=True):
     coverage: Coverage
     backend: str
     reasons: tuple[str, ...] = ()
-    """What was not seen, each with what to do."""
+    """Why no finding proves little: what was not seen, and what may or may not be meant."""
     remarks: tuple[str, ...] = ()
 
     @property

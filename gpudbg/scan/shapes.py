@@ -7,16 +7,19 @@ import math
 import re
 from collections.abc import Mapping
 
-from gpudbg.scan.timeline import Use
+from gpudbg.scan.timeline import Step, Use
 
 _POOL_ROUNDING = 512
 _USUAL = {"A": ("M", "K"), "B": ("K", "N"), "C": ("M", "N"), "D": ("M", "N")}
 
 
-def element_counts(use: Use, pooled: bool) -> range:
+def element_counts(use: Use, launch: Step, pooled: bool) -> range:
     """How many elements it may have. A pool rounds sizes up, and what nothing has written there is not its own."""
     count = use.size // use.itemsize
     if not pooled or not use.after:
+        # A slice of a larger allocation ends where the unset memory begins.
+        if use.after and (used := use.after.first_unwritten) and launch.is_told(used) and not launch.is_told(count):
+            count = used
         return range(count, count + 1)
     if use.after.first_unwritten:
         return range(use.after.first_unwritten, use.after.first_unwritten + 1)

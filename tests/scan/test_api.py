@@ -1,5 +1,7 @@
 """Whole scans of real programs."""
 
+from pathlib import Path
+
 import pytest
 
 from tests import machine
@@ -8,6 +10,7 @@ from tests.scan.programs import marked, places, scanned
 SYMPTOMS = sorted((machine.EXAMPLES / "symptoms").glob("*.cu"))
 FIXTURES = machine.FIXTURES / "scan"
 LAUNCHES = FIXTURES / "launches.cu"
+SOURCES = Path(__file__).parent / "sources"
 
 
 @pytest.mark.parametrize("source", SYMPTOMS, ids=lambda source: source.stem)
@@ -28,6 +31,36 @@ def test_habits_of_correct_programs_give_no_finding(backend, tmp_path):
 def test_more_mistakes(kind, tmp_path):
     source = FIXTURES / "mistakes.cu"
     assert places(scanned("cpu", tmp_path, source, kind)) == [each for each in marked(source) if each[0] == kind]
+
+
+def test_reused_buffers_and_gaps_that_are_meant_give_no_finding(tmp_path):
+    report = scanned("cpu", tmp_path, SOURCES / "meant.cu")
+    assert (report.verdict, report.findings) == ("inconclusive", ())
+    doubted = [reason.split("`")[1] for reason in report.reasons]
+    assert doubted == ["trailing_mean", "kept", "padded", "points", "interior", "sums", "scattered"]
+
+
+def test_each_mistake_gets_its_own_cause(tmp_path):
+    source = SOURCES / "causes.cu"
+    report = scanned("cpu", tmp_path, source)
+    assert sorted(places(report)) == sorted(marked(source))
+    messages = [finding.message for finding in report.findings]
+    assert "`dequantise` reads `scales`, but nothing has set 1 of its 2 elements, first element 1" in messages
+    assert "`histogram` updates `bins`, but nothing has set it" in messages
+
+
+@pytest.mark.parametrize(
+    ("mistake", "named", "not_named"),
+    [
+        ("shared", "dynamic shared memory in bytes", "`unused` is null"),
+        ("count", "nothing has written `count`", "guard the threads"),
+        ("guard", "has the 30 elements that it is told", "too small"),
+    ],
+)
+def test_a_fault_is_not_blamed_on_a_bystander(mistake, named, not_named, tmp_path):
+    (finding,) = scanned("cpu", tmp_path, SOURCES / "faults.cu", mistake).findings
+    told = f"{finding.message} {finding.evidence} {finding.fix}"
+    assert finding.kind == "out-of-bounds" and named in told and not_named not in told
 
 
 def test_a_scan_that_skips_launches_says_so_and_is_not_clean(tmp_path):

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -42,6 +43,16 @@ def test_init_and_one_line_find_a_wrong_tile_load(tmp_path):
     bad = gpudbg.check(recipe, backend="cpu").first_bad
     assert (bad.stage, bad.buffer, bad.iteration) == ("barrier_1", "Bs", 2)
     recipe.write_text(recipe.read_text().replace('args = ["{{bug}}"]', ""))
+    assert gpudbg.check(recipe, backend="cpu").verdict == "clean"
+
+
+def test_a_recipe_with_stages_in_helpers_and_dynamic_shared_memory_runs(tmp_path):
+    recipe = drafted("cpu", tmp_path / "smooth.toml", Path(__file__).parent / "sources" / "helpers.cu")
+    text = recipe.read_text()
+    assert 'buffers.window = { from = "in_", shape = "blockDim.x + 2 * radius" }' in text
+    assert 'buffers.scratch = { shape = "32" }' in text
+    expected = "np.convolve(in_, np.ones(2 * radius + 1), 'same').reshape(2, 32).sum(1)"
+    recipe.write_text(text.replace("a NumPy expression of in_", expected))
     assert gpudbg.check(recipe, backend="cpu").verdict == "clean"
 
 

@@ -12,7 +12,9 @@ from gpudbg.backends.base import Command
 from gpudbg.backends.cuda.frameworks import CompiledString, NumbaArray, declared_parameters, numba_statement
 from gpudbg.errors import InputError
 from gpudbg.recipe.load import parse_recipe
-from gpudbg.scan import sketch
+from gpudbg.scan.sketch import python as python_sketch
+from gpudbg.scan.sketch.lines import Variable
+from gpudbg.scan.sketch.stages import Sketch
 from gpudbg.source import anchors
 from gpudbg.source.python import python_kernel
 from gpudbg.source.tree import SourceTree
@@ -105,13 +107,14 @@ def test_a_bad_python_anchor_says_what_to_do(keys, message):
 
 
 def test_the_sketch_of_a_numba_kernel_has_its_tiles_and_their_sources():
-    lines = sketch.python_lines(python_kernel(SourceTree([NUMBA], (), EXAMPLES), "matmul"), NUMBA.read_text())
-    tiles, result = sketch.stages(lines, "ABC")
-    assert [(each.name, each.shape, source) for each, source in tiles.buffers.items()] == [
-        ("As", "8, 8", "A"),
-        ("Bs", "8, 8", "B"),
+    tensors = {name: Variable(name, "global", is_array=True, dtype="float32") for name in "ABC"}
+    lines = python_sketch.lines(python_kernel(SourceTree([NUMBA], (), EXAMPLES), "matmul"), NUMBA.read_text(), tensors)
+    tiles, result = Sketch(lines, 64, (), "").stages()
+    assert [(each.variable.name, each.shape, each.source.name, each.is_filled) for each in tiles.buffers] == [
+        ("As", "8, 8", "A", True),
+        ("Bs", "8, 8", "B", True),
     ]
-    assert [each.name for each in result.buffers] == ["total"]
+    assert [each.variable.name for each in result.buffers] == ["total"]
 
 
 @pytest.mark.gpu

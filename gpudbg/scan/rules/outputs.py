@@ -67,11 +67,12 @@ def _why_meant(copy: Step, found: Contents) -> str | None:
         return None
     if launch.is_told(found.written) or (found.first_unwritten or 0) in launch.sizes:
         return "the kernel's arguments give the size that it wrote"
+    if use.has_members and (found.first_unwritten or 0) < found.written:
+        return "they may be members that are not used"
     if found.written % launch.threads == 0:
         return None
     reasons = {
         "each block wrote one": found.written == launch.blocks,
-        "they may be members that are not used": use.has_members,
         "they lie at both ends, as a border does": found.first_unwritten == 0 and found.ends_unwritten,
         "another argument may say which to write": bool(integers),
     }

@@ -1,0 +1,95 @@
+"""The variables that C++ declarations and parameters make."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+from gpudbg.backends.datatypes import scalar_dtype, split_list
+from gpudbg.scan.sketch.lines import NAME, Variable, with_constants
+
+_ATTRIBUTES = re.compile(r"__\w+__(?:\(.*?\))?|alignas\(.*?\)|\b(?:static|extern|const|constexpr|volatile)\b")
+_HOLDS_ARRAY = re.compile(r"tile|frag|array", re.IGNORECASE)
+_VECTOR = re.compile(r"(?:__)?(?:u?(?:char|short|int|long)|float|double|half|nv_bfloat16)[234]")
+
+
+def declared(name: str, text: str, names: Mapping[str, Variable], program: str) -> Variable:
+    """`text` is the whole declaration, and `program` all of the program's own source."""
+    parts = re.search(rf"([*&][\s\w]*?)?\b{name}\s*\)?\s*((?:\[[^\]]*\]\s*)*)(?:=(.*))?", text)
+    if parts is None:
+        return Variable(name, is_readable=False)
+    value = next(iter(split_list((parts[3] or "").rstrip(";"))), "")
+    element = _ATTRIBUTES.sub("", text).strip()
+    element = re.split(r"[*&]|\b\w+\s*(?:[\[=;,]|$)", element)[0].strip()
+    dtype = scalar_dtype(element)
+    sizes = re.findall(r"\[([^\]]*)\]", parts[2])
+    is_array = bool(sizes or _HOLDS_ARRAY.search(element))
+    variable = Variable(
+        name,
+        "shared" if "__shared__" in text else "thread",
+        is_array,
+        None if dtype is None else dtype.name,
+        is_readable=dtype is not None or _is_number(element, program) or (is_array and not sizes),
+    )
+    if parts[1] or element == "auto":
+        return _pointer(variable, value, names, is_reference="&" in (parts[1] or ""))
+    if "" in sizes:
+        return replace(variable, is_pointer=variable.space == "shared")
+    if sizes:
+        return replace(variable, shape=with_constants(", ".join(sizes), program))
+    return replace(variable, value=expanded(value, names) if value else None)
+
+
+def _pointer(variable: Variable, value: str, names: Mapping[str, Variable], *, is_reference: bool) -> Variable:
+    target = _pointed_into(value, names)
+    if target is None:
+        return Variable(variable.name, is_readable=False)
+    if target.is_dynamic_shared and not is_reference:
+        # Dynamic shared memory is cut into its arrays by pointers.
+        return replace(variable, space="shared", is_array=True, is_pointer=True)
+    return replace(target, name=variable.name, alias_of=target.memory, is_pointer=not is_reference, is_readable=False)
+
+
+def parameter(name: str, text: str, argument: str, names: Mapping[str, Variable]) -> Variable:
+    """`text` declares it, and `argument` is what a caller with these `names` passes."""
+    if not re.search(r"[*&\[]", text):
+        return Variable(name, is_readable=False, value=expanded(argument, names))
+    target = names.get(argument) or _pointed_into(argument, names)
+    if target is None:
+        return Variable(name, is_readable=False)
+    return replace(
+        target,
+        name=name,
+        alias_of=target.memory,
+        is_pointer="&" not in text or target.is_pointer,
+        is_readable=target.is_readable and argument in names,
+    )
+
+
+def expanded(expression: str, names: Mapping[str, Variable]) -> str:
+    """In terms of the kernel's arguments. A variable whose value is not known becomes `?`."""
+
+    def value(name: re.Match[str]) -> str:
+        known = (names[name[0]].value or "?") if name[0] in names else name[0]
+        return known if name[0] == expression or re.fullmatch(r"[\w.]+", known) else f"({known})"
+
+    return NAME.sub(value, expression)
+
+
+def _pointed_into(expression: str, names: Mapping[str, Variable]) -> Variable | None:
+    """None where a condition picks one of two arrays."""
+    arrays = [names[name] for name in NAME.findall(expression) if name in names and names[name].is_array]
+    return arrays[0] if arrays and "?" not in expression else None
+
+
+def _is_number(element: str, program: str) -> bool:
+    """A vector type, another name for a number type, or a template's parameter, which nearly always is one."""
+    if not element.isidentifier():
+        return False
+    aliases = re.findall(rf"typedef ([\w ]+) {element};|(?:using {element} ?=|#define {element}) ([\w ]+)", program)
+    return bool(
+        _VECTOR.fullmatch(element)
+        or re.search(rf"[<,]\s*(?:typename|class) {element}\b", program)
+        or any(scalar_dtype(typedef or other) is not None for typedef, other in aliases)
+    )

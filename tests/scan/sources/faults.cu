@@ -1,0 +1,21 @@
+// The argument names the reason for an access out of bounds.
+#include <string>
+
+#include "buffers.h"
+
+__global__ void stage(float* y, const float* unused) {
+  extern __shared__ float tile[];
+  tile[threadIdx.x] = 1;
+  y[threadIdx.x] = tile[threadIdx.x];
+}
+__global__ void append(float* y, int* count) {
+  if (threadIdx.x % 2) y[atomicAdd(count, 1)] = 1;
+}
+__global__ void unguarded(float* y, int n) { y[threadIdx.x] = n; }
+
+int main(int, char** argv) {
+  const std::string mistake = argv[1];
+  if (mistake == "shared") stage<<<1, 32, 32>>>(allocated<float>(32), nullptr);
+  if (mistake == "count") append<<<1, 32>>>(allocated<float>(32), allocated<int>(1));
+  if (mistake == "guard") unguarded<<<1, 32>>>(allocated<float>(30), 30);
+}

@@ -118,6 +118,7 @@ def _with_expression(evidence: Evidence, model: Model, text: str, judged: Judged
     """What shows only when the expression is evaluated on other values, and so also inside a model's functions."""
     if judged.value is None:
         return evidence
+    again = model.quiet()(again)
     if judged.value.terms:
         evidence = dataclasses.replace(evidence, sums=lambda: _sums(model, text, evidence.actual.size, again))
     copies = model.copied_from(text)

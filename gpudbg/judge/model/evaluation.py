@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import math
 import sys
 from collections.abc import Hashable, Iterator, Mapping
@@ -94,6 +95,7 @@ class Model:
         self._builtins = {"np": np, "tile": names.tile, "load": memo.load}
         self._builtins |= {"gridDim": names.Dim(*launch.grid), "blockDim": names.Dim(*launch.block)}
         self._stand_ins: Mapping[str, Array] = {}
+        self._is_quiet = False
 
     def uses(self, text: str) -> tuple[str, ...]:
         return tuple(sorted(syntax.free_names(text) & self.tensors))
@@ -156,6 +158,15 @@ class Model:
             self._stand_ins = {}
 
     @contextlib.contextmanager
+    def quiet(self) -> Iterator[None]:
+        """Drops what the model prints. In a diagnosis that would be many times over, and of made-up values."""
+        self._is_quiet = True
+        try:
+            yield
+        finally:
+            self._is_quiet = False
+
+    @contextlib.contextmanager
     def patched(self, tensor: str, index: Array, values: Array) -> Iterator[None]:
         """Evaluates as if the tensor had held `values` at the row-major `index`."""
         self._tensor(tensor)
@@ -182,7 +193,7 @@ class Model:
         watcher.clear()
         # Standard output is for results, and a model's author may have left a `print` in.
         printing = sys.stderr if syntax.free_names(text) & self.memo.definitions.keys() else sys.stdout
-        with np.errstate(all="ignore"), contextlib.redirect_stdout(printing):
+        with np.errstate(all="ignore"), contextlib.redirect_stdout(io.StringIO() if self._is_quiet else printing):
             try:
                 result = eval(sums.instrumented(f"({text}\n)", "<recipe>", "eval"), {**found, sums.NAME: watcher})
             except (Exception, SystemExit):

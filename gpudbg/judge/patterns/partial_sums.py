@@ -123,7 +123,8 @@ def _spacing(terms: Array) -> float:
     values = np.unique(np.append(abs(terms.flat[spread(terms.size, 1024)]), 0))
     gaps = np.diff(values)
     least = gaps[gaps > 1e-6 * values[-1]].min(initial=np.inf)
-    steps = (*(least / np.arange(1, 17)), 1.0) if least < np.inf else ()
+    # The largest value gives the step to more digits than the least gap does.
+    steps = (*(values[-1] / np.rint(values[-1] / least * np.arange(1, 17))), 1.0) if least < np.inf else ()
     return next((float(step) for step in steps if abs(values / step - np.rint(values / step)).max() < 1e-3), 0.0)
 
 

@@ -222,3 +222,9 @@ def test_arithmetic_on_a_tensor_that_counts_up_is_not_taken_for_a_copy(model):
     u = np.arange(1, 401, dtype=np.int32).reshape(20, 20)
     found = patterns("doubled(U)[:8]", 2 * u[:8] + 20, model, U=u)
     assert not any(" U" in one.message for one in found)
+
+
+def test_a_diagnosis_does_not_repeat_what_the_model_prints(tmp_path, capsys):
+    (tmp_path / "m.py").write_text("def loud(x):\n    print('called')\n    return x.sum(1)")
+    assert patterns("loud(X)", X[:, :80].sum(1), tmp_path / "m.py", X=X)[0].kind == "missing-terms"
+    assert capsys.readouterr() == ("", "called\n")

@@ -47,9 +47,13 @@ _WRAPPED = ("memcpy", "memset", "malloc", "free", "_Znwm", "_Znam", "_ZdlPv", "_
 _ALIASES = {
     "gpudbg_cpu.h": "cuda.h cuda_runtime.h cuda_runtime_api.h cuda_profiler_api.h builtin_types.h driver_types.h "
     "device_functions.h device_launch_parameters.h device_atomic_functions.h math_functions.h vector_types.h "
-    "vector_functions.h hip/hip_vector_types.h",
+    "vector_functions.h driver_functions.h device_double_functions.h cuda_device_runtime_api.h "
+    "sm_20_atomic_functions.h sm_32_atomic_functions.h sm_35_atomic_functions.h sm_60_atomic_functions.h "
+    "sm_20_intrinsics.h sm_30_intrinsics.h sm_32_intrinsics.h sm_35_intrinsics.h sm_61_intrinsics.h "
+    "hip/hip_vector_types.h",
     "hip/hip_runtime.h": "hip/hip_runtime_api.h",
     "cuda_fp16.h": "cuda_fp16.hpp hip/hip_fp16.h",
+    "cuda_bf16.h": "cuda_bf16.hpp",
     "hip/hip_bf16.h": "hip/hip_bfloat16.h",
 }
 """For each of the runtime's headers, the other names that programs include it by."""
@@ -141,8 +145,11 @@ def _runtime(compiler: str) -> Path:
 
 def _build_runtime(compiler: str, folder: Path) -> None:
     _write_headers(folder / "include")
-    sources = sorted(map(str, RUNTIME.glob("*.cpp")))
-    run_build([compiler, "-std=gnu++17", *_COMMON, *_RELEASE, "-r", *sources, "-o", "runtime.o"], folder)
+    start = [compiler, "-std=gnu++17", *_COMMON]
+    intrinsics = RUNTIME / "intrinsics.cpp"  # Hundreds of one-line functions, on which -O2 only spends time.
+    run_build([*start, "-O1", "-c", str(intrinsics), "-o", "intrinsics.o"], folder)
+    others = sorted(str(source) for source in RUNTIME.glob("*.cpp") if source != intrinsics)
+    run_build([*start, *_RELEASE, "-r", *others, "intrinsics.o", "-o", "runtime.o"], folder)
 
 
 @cache

@@ -27,6 +27,16 @@ def test_a_gpu_passes_the_same_checks():
     assert subprocess.run([program], capture_output=True, text=True, timeout=60).stdout == ALL_PASS
 
 
+def test_intrinsics_give_the_right_values():
+    assert output_of(build(PROGRAMS / "intrinsics.cu", debug=False)) == "done: no error\n"
+
+
+@pytest.mark.gpu
+def test_a_gpus_intrinsics_give_the_same_values():
+    program = build(PROGRAMS / "intrinsics.cu", debug=False, backend="cuda")
+    assert subprocess.run([program], capture_output=True, text=True, timeout=60).stdout == "done: no error\n"
+
+
 def test_hip_has_waves_of_64_lanes_that_come_together_after_a_branch():
     sums = f"{sum(range(1, 65))} {sum(range(65, 129))}"
     assert output_of(build(PROGRAMS / "waves.hip")) == f"f000000000000000 ffffffffffffffff\n64 {sums} 1\n6 2.5\n"

@@ -52,6 +52,7 @@ static cudaError_t free_for(const char* call, void* pointer) {
 
 // With unified addressing a device pointer passes for a host pointer, but not the other way round.
 static cudaError_t check_range(const char* call, const char* verb, const void* start, size_t size, bool on_device) {
+  if (is_registered(start, size)) return cudaSuccess;
   const Region* region = region_near(start);
   if (region ? region->kind != kFreed && holds(region, start, size) : start && (!on_device || is_static(start)))
     return cudaSuccess;
@@ -119,6 +120,18 @@ cudaError_t cudaMallocPitch(void** pointer, size_t* pitch, size_t width, size_t 
   return allocate_for(__func__, pointer, *pitch * height, kDevice);
 }
 cudaError_t cudaHostGetDevicePointer(void** pointer, void* host, unsigned) { return *pointer = host, cudaSuccess; }
+cudaError_t cudaHostRegister(void* host, size_t size, unsigned) {
+  Turn turn;
+  if (!host || !size) return fail(__func__, cudaErrorInvalidValue, "the pointer is null, or the size is 0");
+  if (region_near(host)) return fail(__func__, cudaErrorInvalidValue, "the pointer is %s", whereabouts(host));
+  if (register_host(host, size)) return cudaSuccess;
+  return fail(__func__, cudaErrorHostMemoryAlreadyRegistered, "some of the %zu bytes are registered", size);
+}
+cudaError_t cudaHostUnregister(void* host) {
+  Turn turn;
+  if (unregister_host(host)) return cudaSuccess;
+  return fail(__func__, cudaErrorHostMemoryNotRegistered, "no registered range starts at %p", host);
+}
 cudaError_t cudaFree(void* pointer) { return free_for(__func__, pointer); }
 cudaError_t cudaFreeAsync(void* pointer, cudaStream_t) { return free_for(__func__, pointer); }
 cudaError_t cudaFreeHost(void* pointer) { return free_for(__func__, pointer); }
@@ -169,6 +182,8 @@ static const char* describe(cudaError_t error, bool by_name) {
     ERROR(cudaErrorInvalidPitchValue, "invalid pitch argument")
     ERROR(cudaErrorInvalidDevice, "invalid device ordinal")
     ERROR(cudaErrorInvalidResourceHandle, "invalid resource handle")
+    ERROR(cudaErrorHostMemoryAlreadyRegistered, "part or all of the requested memory range is already mapped")
+    ERROR(cudaErrorHostMemoryNotRegistered, "pointer does not correspond to a registered memory region")
     default: return by_name ? "cudaErrorUnknown" : "unknown error";
   }
 }

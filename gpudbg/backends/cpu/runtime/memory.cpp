@@ -69,6 +69,38 @@ Region* region_near(const void* address) {
   return after < state.region_count && regions[after].start - at < kGap / 2 ? &regions[after] : nullptr;
 }
 
+// Host memory that cudaHostRegister has opened to kernels. It is no region: its neighbours are ordinary host memory.
+struct Registered {
+  Region range;
+  Registered* next;
+};
+static Registered* registered;
+
+bool register_host(const void* start, size_t size) {
+  const uint64_t at = uint64_t(start);
+  for (const Registered* each = registered; each; each = each->next)
+    if (at < each->range.start + each->range.size && each->range.start < at + size) return false;
+  registered = new Registered{{at, size}, registered};
+  return true;
+}
+
+bool unregister_host(const void* start) {
+  for (Registered** link = &registered; *link; link = &(*link)->next) {
+    Registered* const each = *link;
+    if (each->range.start != uint64_t(start)) continue;
+    *link = each->next;
+    delete each;
+    return true;
+  }
+  return false;
+}
+
+bool is_registered(const void* address, size_t size) {
+  for (const Registered* each = registered; each; each = each->next)
+    if (holds(&each->range, address, size)) return true;
+  return false;
+}
+
 bool is_static(const void* address) { return address >= __executable_start && address < _end; }
 static bool is_on_a_stack(const void* address) { return uint64_t(address) - state.stacks < state.stacks_size; }
 
@@ -118,7 +150,7 @@ __attribute__((noinline)) static void check_fully(const void* address, size_t si
   if (!in_kernel) {
     if (!inside || region->kind != kDevice) return;
     tell(kCrash, "host code %s device memory, %s", verb, whereabouts(address));
-  } else if (!inside) {
+  } else if (!inside && !is_registered(address, size)) {
     tell(kException, "illegal address: the kernel %s %zu bytes %s", verb, size, whereabouts(address));
   } else if (uint64_t(address) & (alignment - 1)) {
     tell(kException, "misaligned address: the kernel %s %zu bytes %s", verb, size, whereabouts(address));

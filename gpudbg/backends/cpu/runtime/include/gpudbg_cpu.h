@@ -3,6 +3,7 @@
 #define GPUDBG_CPU_H
 
 #include <assert.h>
+#include <ctype.h>
 #include <limits.h>
 #include <math.h>
 #include <stdint.h>
@@ -10,6 +11,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+
+#include <limits>
+#include <new>
+#include <utility>
 
 // A kernel stays a function of its own, with its own arguments, so that the debugger can stop at its entry.
 #define __global__ __attribute__((noipa))
@@ -20,12 +25,17 @@
 #define __grid_constant__
 #define __forceinline__ inline
 #define __noinline__
+#define __inline_hint__
 #define __launch_bounds__(...)
 #define __maxnreg__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __builtin_assume(condition) ((void)0)
 // g++ would ignore this attribute of Clang's, and take the vector for one number. The undeclared name refuses it.
 #define ext_vector_type(lanes) vector_size(__ext_vector_type__)
+#define __cluster_dims__(...) __attribute__((aligned(__cluster_dims__)))
+
+// The body of an intrinsic. Only intrinsics.cpp compiles it, once: inline, they would slow down every build.
+#define GPUDBG_CPU_GIVES(...) ;
 
 __attribute__((used)) inline constexpr int warpSize = GPUDBG_CPU_WAVE;
 
@@ -34,8 +44,10 @@ void gpudbg_cpu_assembly() __attribute__((error("gpudbg: cannot run inline assem
 
 #include "gpudbg_cpu/api.h"
 #include "gpudbg_cpu/atomics.h"
+#include "gpudbg_cpu/bits.h"
 #include "gpudbg_cpu/launch.h"
 #include "gpudbg_cpu/maths.h"
+#include "gpudbg_cpu/rounding.h"
 #include "gpudbg_cpu/warps.h"
 
 #endif

@@ -19,6 +19,8 @@ typedef enum cudaError {
   cudaErrorInvalidResourceHandle = 400,
   cudaErrorNotReady = 600,
   cudaErrorIllegalAddress = 700,
+  cudaErrorHostMemoryAlreadyRegistered = 712,
+  cudaErrorHostMemoryNotRegistered = 713,
   cudaErrorLaunchFailure = 719,
   cudaErrorUnknown = 999,
 } cudaError_t;
@@ -59,6 +61,10 @@ enum {
   cudaHostAllocDefault = 0,
   cudaHostAllocPortable = 1,
   cudaHostAllocMapped = 2,
+  cudaHostAllocWriteCombined = 4,
+  cudaHostRegisterDefault = 0,
+  cudaHostRegisterPortable = 1,
+  cudaHostRegisterMapped = 2,
   cudaMemAttachGlobal = 1,
   cudaCpuDeviceId = -1,
   cudaSharedmemCarveoutMaxShared = 100,
@@ -84,6 +90,8 @@ cudaError_t cudaMallocHost(void** pointer, size_t size);
 cudaError_t cudaHostAlloc(void** pointer, size_t size, unsigned flags);
 cudaError_t cudaMallocPitch(void** pointer, size_t* pitch, size_t width, size_t height);
 cudaError_t cudaHostGetDevicePointer(void** pointer, void* host, unsigned flags);
+cudaError_t cudaHostRegister(void* host, size_t size, unsigned flags);
+cudaError_t cudaHostUnregister(void* host);
 cudaError_t cudaFree(void* pointer);
 cudaError_t cudaFreeAsync(void* pointer, cudaStream_t stream);
 cudaError_t cudaFreeHost(void* pointer);

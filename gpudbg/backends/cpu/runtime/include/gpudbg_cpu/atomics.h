@@ -1,9 +1,15 @@
 // One thread runs at a time, so an atomic is a plain update, and a fence or a cache hint is nothing.
 #pragma once
 
+#include "vectors.h"
+
 namespace gpudbg_cpu {
 // Keeps an argument out of deduction, so that `atomicAdd(floats, 1)` converts the 1.
 template <class T> struct Same { using Type = T; };
+
+template <class T> T added_up(T a, T b) { return a + b; }
+inline float2 added_up(float2 a, float2 b) { return {a.x + b.x, a.y + b.y}; }
+inline float4 added_up(float4 a, float4 b) { return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
 }  // namespace gpudbg_cpu
 
 #define GPUDBG_CPU_ATOMIC(name, updated)                                                                 \
@@ -14,7 +20,7 @@ template <class T> struct Same { using Type = T; };
   }                                                                                                      \
   template <class T, class Value> T name##_block(T* address, Value value) { return name(address, value); } \
   template <class T, class Value> T name##_system(T* address, Value value) { return name(address, value); }
-GPUDBG_CPU_ATOMIC(atomicAdd, old + value)
+GPUDBG_CPU_ATOMIC(atomicAdd, gpudbg_cpu::added_up(old, value))
 GPUDBG_CPU_ATOMIC(atomicSub, old - value)
 GPUDBG_CPU_ATOMIC(atomicExch, value)
 GPUDBG_CPU_ATOMIC(atomicMin, value < old ? value : old)
@@ -31,6 +37,12 @@ T atomicCAS(T* address, typename gpudbg_cpu::Same<T>::Type expected, typename gp
   const T old = *address;
   if (old == expected) *address = value;
   return old;
+}
+template <class T, class... Values> T atomicCAS_block(T* address, Values... values) {
+  return atomicCAS(address, values...);
+}
+template <class T, class... Values> T atomicCAS_system(T* address, Values... values) {
+  return atomicCAS(address, values...);
 }
 
 inline void __threadfence() {}

@@ -57,6 +57,10 @@ inline int __any_sync(gpudbg_cpu::Lanes mask, int aye, GPUDBG_CPU_HERE) { return
 inline int __all_sync(gpudbg_cpu::Lanes mask, int aye, GPUDBG_CPU_HERE) {
   return __ballot_sync(mask, !aye, place) == 0;
 }
+inline int __uni_sync(gpudbg_cpu::Lanes mask, int aye, GPUDBG_CPU_HERE) {
+  const gpudbg_cpu::Exchange votes = gpudbg_cpu::meet_warp(mask, aye, 0, place);
+  return !votes.nonzero_lanes || votes.nonzero_lanes == votes.lanes;
+}
 inline gpudbg_cpu::Lanes __ballot(int aye, GPUDBG_CPU_HERE) { return __ballot_sync(0, aye, place); }
 inline int __any(int aye, GPUDBG_CPU_HERE) { return __any_sync(0, aye, place); }
 inline int __all(int aye, GPUDBG_CPU_HERE) { return __all_sync(0, aye, place); }
@@ -91,4 +95,9 @@ template <class T> gpudbg_cpu::Lanes __match_any_sync(gpudbg_cpu::Lanes mask, T 
   return gpudbg_cpu::fold(mask, value, Lanes(0), place, [&](Lanes same, int lane, T theirs) {
     return same | Lanes(!__builtin_memcmp(&theirs, &value, sizeof value)) << lane;
   });
+}
+template <class T> gpudbg_cpu::Lanes __match_all_sync(gpudbg_cpu::Lanes mask, T value, int* same, GPUDBG_CPU_HERE) {
+  const gpudbg_cpu::Lanes matching = __match_any_sync(mask, value, place);
+  *same = matching == __ballot_sync(mask, 1, place);
+  return *same ? mask : 0;
 }

@@ -28,10 +28,29 @@ _LIBRARIES = {
     r"cutlass/.*|cute/.*": "CUTLASS",
     r"(?:hip|roc)(?:blas|blaslt|fft|rand|sparse|solver|wmma|cub|prim)\b.*": "ROCm's libraries",
 }
+_OTHER_HEADERS = re.compile(
+    r"(?:crt|nv|nvtx3|cccl|hip|Openacc|Openmp)/.+|(?:cuda(?:EGL|GL|VDPAU|Profiler|Typedefs)\w*"
+    r"|cuda_(?:\w+_interop|occupancy|stdint|texture_types|surface_types)|cudart_platform|generated_\w+_meta"
+    r"|(?:cupti|nvperf_|nvToolsExt|nvjpeg|nvJitLink|nvshmem|cutensor|cufile|roctx|roctracer)\w*|npp(?:[is]\w*|core|defs)?"
+    r"|nvml|nvvm|nv_decode|nvblas|nvFatbin|nvPTXCompiler|fatbinary_section|channel_descriptor|common_functions"
+    r"|host_(?:config|defines)|(?:device|library|surface|texture)_types|(?:surface|texture)_\w*functions"
+    r"|sm_\d+_\w+|(?:vector|device_atomic)_functions|cuda_fp[468])\.h(?:pp)?"
+)
+"""The rest of the toolkits. Refused only when absent, because a project may have its own header of such a name."""
+
+_RESERVED = (
+    r"(?:__[a-z]|cu[A-Z]|(?:make_)?(?:cuda|hip)[A-Z]|CU[a-z]|CUDART_|CU_(?!CHECK|CALL)|CUDA_(?:ERROR_|[RC]_\d))\w*"
+    r"|CUDA_(?:SUCCESS|VERSION)|(?:make_)?(?:u?long(?:long)?|double)4_(?:16|32)a|libraryPropertyType\w*"
+    r"|(?:tex|surf)(?:[123]D|Cubemap)\w*|cyl_bessel_i[01]f?|r?normf|rnorm|syncthreads_(?:count|and|or)"
+)
+_ALSO_ORDINARY = r"norm|any|all|ballot|d(?:add|sub|mul)|double2u?(?:int|ll)|(?:u?(?:int|ll)|float)2double"
+"""The toolkit's only where they are called: otherwise they are likely to be a variable that was never declared."""
+_UNDECLARED = r"\W+(?:was not declared|has not been declared|does not name a type|that depend on a template parameter)"
 _CAUSES = {
     rf"{REFUSED} (.+)": "{}",
-    r"\W((?:__builtin_amdgcn_|cu[A-Z]|cuda[A-Z]|hip[A-Z]|CU[a-z]|__[a-z])\w*)\W+"
-    r"(?:was not declared|has not been declared|does not name a type)": "`{}`",
+    rf"\W({_RESERVED}){_UNDECLARED}": "`{}`",
+    rf"\W({_ALSO_ORDINARY}){_UNDECLARED}.*\n.*\b\1\s*\(": "`{}`",
+    r"\W(cuda[A-Z]\w*)\W+ has no member named \W(\w+)": "`{}::{}`",
 }
 _HINT = "Use a GPU back end, or give the CPU other code under `#ifdef GPUDBG_CPU`."
 
@@ -46,12 +65,19 @@ def refusal(thing: str, place: str | None) -> InputError:
 
 
 def refusal_for(failure: ToolError) -> InputError | None:
-    """When a build's first error comes from something that the runtime lacks."""
-    first = (failure.detail or "").partition("\n")[0]
-    absent = re.search(r"fatal error: (\S+): No such file", first)
-    if absent and (library := library_of(absent[1])):
-        return refusal(library, failure.place)
+    """When the first line that fails to build uses something that the runtime lacks."""
+    errors = _errors_of_first_line(failure)
+    if absent := re.search(r"fatal error: (\S+): No such file", errors):
+        header = absent[1]
+        thing = library_of(header) or (_OTHER_HEADERS.fullmatch(header) and f"`{header}`")
+        return refusal(thing, failure.place) if thing else None
     for pattern, wording in _CAUSES.items():
-        if cause := re.search(pattern, first):
-            return refusal(wording.format(cause[1]), failure.place)
+        if cause := re.search(pattern, errors):
+            return refusal(wording.format(*cause.groups()), failure.place)
     return None
+
+
+def _errors_of_first_line(failure: ToolError) -> str:
+    """Each with the source that it quotes. An unknown type among parameters is named only by the second."""
+    errors = re.findall(r"^(.+?:\d+)(?::\d+)?(: (?:fatal )?error.*(?:\n +\d+ \|.*)?)", failure.detail or "", re.M)
+    return "\n".join(text for place, text in errors if place == errors[0][0])

@@ -1,11 +1,15 @@
+import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from gpudbg.backends import registry
 from gpudbg.backends.base import Build
+from gpudbg.backends.cpu.refusals import refusal_for
 from gpudbg.backends.cpu.toolchain import host_flags
 from gpudbg.errors import InputError, ToolError
+from tests import machine
 from tests.backends.cpu.helpers import build
 
 PTX = 'asm volatile("mov.u32 %0, %%laneid;"\n : "=r"(*x));'
@@ -26,6 +30,13 @@ def source_with(tmp_path, text, name="a.cu"):
         ("typedef float Quad __attribute__((ext_vector_type(4)));", "`__ext_vector_type__`"),
         ("void f() { cudaGraph_t graph; }", "`cudaGraph_t`"),
         ("__global__ void k() { __builtin_amdgcn_s_barrier(); }", "`__builtin_amdgcn_s_barrier`"),
+        ("#include <nvtx3/nvToolsExt.h>", "`nvtx3/nvToolsExt.h`"),
+        ("void f(cudaTextureObject_t image) {}", "`cudaTextureObject_t`"),
+        ("template <class T> T f(T x) { return x * __vavgs4(1, 2); }", "`__vavgs4`"),
+        ("template <class T> T f(T x) { return x * ::cyl_bessel_i0f(1); }", "`cyl_bessel_i0f`"),
+        ("double f(double* x) { return norm(3, x); }", "`norm`"),
+        ("int f(cudaDeviceProp p) { return p.pciBusID; }", "`cudaDeviceProp::pciBusID`"),
+        ("__global__ void __cluster_dims__(2, 1, 1) k() {}", "`__cluster_dims__`"),
     ],
 )
 def test_what_cannot_run_is_named_with_its_line(tmp_path, line, thing):
@@ -33,6 +44,17 @@ def test_what_cannot_run_is_named_with_its_line(tmp_path, line, thing):
     with pytest.raises(InputError, match=f"the CPU back end cannot run {thing}") as refusal:
         build(source)
     assert refusal.value.place == f"{source}:2"
+
+
+def test_each_header_of_the_toolkit_builds_or_is_refused(tmp_path):
+    listing = [machine.tool("nvcc"), "-M", source_with(tmp_path, "")]
+    folder = Path(re.search(r"(\S+)/cuda_runtime\.h", subprocess.check_output(listing, text=True))[1])
+    if (folder / "stdio.h").exists():
+        pytest.skip("the toolkit's headers lie among the system's")
+    names = [header.name for header in folder.glob("*.h")]
+    absences = {name: ToolError("", detail=f"a.cu:1:1: fatal error: {name}: No such file", hint="") for name in names}
+    includes = "".join(f"#include <{name}>\n" for name in names if not refusal_for(absences[name]))
+    build(source_with(tmp_path, includes + "int main() {}"))
 
 
 def test_what_is_not_compiled_is_not_refused(tmp_path):
@@ -47,9 +69,10 @@ def test_what_is_not_compiled_is_not_refused(tmp_path):
     assert subprocess.run([build(source_with(tmp_path, text))]).returncode == 5
 
 
-def test_the_users_own_error_stays_a_failed_build(tmp_path):
-    source = source_with(tmp_path, "int main() {\n  return cudnt;\n}\n")
-    with pytest.raises(ToolError, match="cudnt") as failure:
+@pytest.mark.parametrize("line", ["return cudnt;", "return norm;", "CUDA_CHECK(0);", '#include "cuda_utils.h"'])
+def test_the_users_own_error_stays_a_failed_build(tmp_path, line):
+    source = source_with(tmp_path, f"int main() {{\n  {line}\n  cudaGraph_t later;\n}}\n")
+    with pytest.raises(ToolError, match="the build failed") as failure:
         build(source)
     assert failure.value.place == f"{source}:2"
 

@@ -14,11 +14,11 @@ from gpudbg.judge.whereabouts import listing
 from gpudbg.progress import Progress
 from gpudbg.scan import rules
 from gpudbg.scan.events import events
-from gpudbg.scan.finding import Finding
+from gpudbg.scan.finding import Finding, place
 from gpudbg.scan.program import Program, Request
 from gpudbg.scan.record import Watch
 from gpudbg.scan.report import Coverage, Found, Report
-from gpudbg.scan.timeline import Timeline
+from gpudbg.scan.timeline import Step, Timeline
 from gpudbg.verdict import Outcome
 
 
@@ -36,6 +36,9 @@ def scan(
     control = _control(program, watch, timeline, progress)
     findings = rules.find(timeline, control, kernel, os.environ if program.backend.on_gpu else {})
     reasons = [*_reasons(timeline, control), *([] if findings else rules.doubts(timeline))]
+    # On a GPU those are a library's own. The CPU back end has no libraries.
+    if not program.backend.on_gpu and (missed := _passed_over(timeline)):
+        reasons.append(f"The launch at {place(missed.call)} was passed over, so its buffers were not read.")
     if options.backend == "auto" and not program.backend.on_gpu:
         reasons.append("No GPU was found, so this ran on the CPU back end. Pass --backend cpu if that is enough.")
     launches = [step for step in timeline.of("launch") if not step.after_gap]
@@ -62,6 +65,11 @@ def _control(program: Program, watch: Watch, timeline: Timeline, progress: Progr
     control = program.record(zeroed, first.number if first else None, to_non_finite=True)
     control.take_places_from(timeline)
     return control
+
+
+def _passed_over(timeline: Timeline) -> Step | None:
+    followed = timeline.of("launch") if timeline.gap is None else []
+    return next((step for step in followed if not step.call.entry and not step.call.error), None)
 
 
 def _outcome(findings: list[Finding], reasons: list[str]) -> Outcome:

@@ -97,6 +97,11 @@ class Use:
         return self.accesses - {"load"} == {"update"}
 
     @property
+    def is_read(self) -> bool:
+        """Whether the source shows that it is."""
+        return not self.accesses.isdisjoint(("load", "update"))
+
+    @property
     def unset_cells(self) -> int:
         return self.before.unwritten if self.before else 0
 
@@ -172,11 +177,11 @@ class Step:
         has_infinity = any(each.infinite for each in inputs)
         may_fill = sum(use.is_float for use in self.uses) == 1 and (math.inf in scalars or self.code.may_spell_infinity)
 
-        def is_new(made: Change) -> bool:
-            is_fill = may_fill and made.infinite >= 0.9 * made.cells
+        def is_new(use: Use, made: Change) -> bool:
+            is_fill = may_fill and not use.is_read and made.infinite >= 0.9 * made.cells
             return bool(made.nan or (made.infinite and not (has_infinity or made.only_minus_infinity or is_fill)))
 
-        return [use for use in self.uses if use.change and is_new(use.change)]
+        return [use for use in self.uses if use.change and is_new(use, use.change)]
 
     def spells_what_it_makes(self, use: Use) -> bool:
         return self.code.spells_nan if use.change and use.change.nan else self.code.spells_plus_infinity

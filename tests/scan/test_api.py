@@ -63,6 +63,16 @@ def test_a_fault_is_not_blamed_on_a_bystander(mistake, named, not_named, tmp_pat
     assert finding.kind == "out-of-bounds" and named in told and not_named not in told
 
 
+def test_infinity_that_is_worked_out_in_place_is_no_fill(tmp_path):
+    (finding,) = scanned("cpu", tmp_path, SOURCES / "faults.cu", "in place").findings
+    assert finding.kind == "non-finite"
+
+
+def test_a_scan_is_clean_only_if_no_launch_was_passed_over(tmp_path):
+    report = scanned("cpu", tmp_path, SOURCES / "faults.cu", "nothing")
+    assert report.verdict == ("clean" if report.coverage.examined == 2 else "inconclusive")
+
+
 def test_a_scan_that_skips_launches_says_so_and_is_not_clean(tmp_path):
     report = scanned("cpu", tmp_path, LAUNCHES, 200)
     assert (report.verdict, report.findings, report.coverage.complete) == ("inconclusive", (), False)

@@ -22,6 +22,9 @@ def findings(timeline: Timeline) -> Iterator[Finding]:
             yield unset.unset_input(launch, source, timeline, proof)
         elif _why_meant(copy, found):
             continue
+        elif found.is_unwritten and launch and use and use.is_unset and use.is_read and not use.is_input:
+            # The marker is so large that it survives a maximum, or a sum of doubles.
+            yield unset.uncleared(launch, use)
         elif found.is_unwritten:
             yield _never_written(copy, found)
         elif launch and use and found.unwritten and use.dtype is not None:

@@ -16,7 +16,7 @@ def proven(step: Step, timeline: Timeline) -> Finding:
     output = step.makes_non_finite
     assert output
     if output.is_accumulator and output.unset_cells:
-        return _uncleared(step, output, _PROOF)
+        return uncleared(step, output, _PROOF)
     # An integer cannot carry the marker's NaN.
     suspects = [use for use in step.unset_inputs if use.is_float or use.dtype is None]
     if suspects:
@@ -40,7 +40,7 @@ def suspected(timeline: Timeline) -> Iterator[Finding]:
     for step in timeline.examined:
         for use in step.uses:
             if use.is_unset and use.is_accumulator and use.change:
-                yield _uncleared(step, use)
+                yield uncleared(step, use)
             elif use.is_unset and use.is_input and not use.change and _may_have_read(step, use):
                 yield unset_input(step, use, timeline)
 
@@ -51,7 +51,7 @@ def _may_have_read(step: Step, use: Use) -> bool:
     return any(not use.is_float or made.nan or made.infinite or made.is_uniform for made in changes)
 
 
-def _uncleared(step: Step, use: Use, proof: str | None = None) -> Finding:
+def uncleared(step: Step, use: Use, proof: str | None = None) -> Finding:
     return Finding(
         "unset-input",
         step.call,

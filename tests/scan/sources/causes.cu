@@ -11,6 +11,9 @@ __global__ void dequantise(const char* codes, const float* scales, float* y) {
   y[threadIdx.x] = codes[threadIdx.x] * scales[threadIdx.x / 32];
 }
 __global__ void fill(float* y) { y[threadIdx.x] = 1; }
+__global__ void largest(const int* x, int* top) {
+  if (threadIdx.x % 2) atomicMax(top, x[threadIdx.x]);
+}
 
 int main() {
   const int n = 64;
@@ -21,6 +24,10 @@ int main() {
   int* bins = allocated<int>(16);
   histogram<<<1, n>>>(counting<int>(n), bins);  // finds: unset-input
   copy_back(bins, 16);
+
+  int* top = allocated<int>(1);
+  largest<<<1, n>>>(counting<int>(n), top);  // finds: unset-input
+  copy_back(top, 1);
 
   char* codes = allocated<char>(n);
   float* scales = allocated<float>(2);

@@ -120,3 +120,7 @@ def test_an_expect_that_gives_no_plain_array_is_an_error(check, expect, message)
 def test_an_option_of_the_wrong_type_is_an_input_error(options):
     with pytest.raises(gpudbg.InputError):
         gpudbg.check(machine.EXAMPLES / "tile_gemm" / "tile_gemm.toml", **options)
+
+
+def test_a_kernel_that_begins_with_an_inlined_intrinsic_is_seen_to_launch(check):
+    assert check("append", output("1"), 'count = { dtype = "int32", shape = 1, at_launch = "0" }').verdict == "clean"

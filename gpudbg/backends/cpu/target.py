@@ -108,7 +108,8 @@ class CpuTarget(GdbTarget):
     def _entry(self, kernel: str) -> Entry | None:
         """None in a host or device function that only has the kernel's name."""
         frames = self.debugger.ask(f"-stack-list-frames 0 {_KERNEL_DEPTH}").fields["stack"]
-        depths = [depth for depth, frame in enumerate(frames) if is_runtimes(frame.get("fullname", ""))]
+        # The kernel's own frame has the runtime's file too, when it begins with something inlined from there.
+        depths = [depth for depth, frame in enumerate(frames) if depth and is_runtimes(frame.get("fullname", ""))]
         if depths != [_KERNEL_DEPTH] or not names_kernel(frames[0]["func"], kernel):
             return None
         self._at_entry = self._in_launch = True

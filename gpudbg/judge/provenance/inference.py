@@ -98,7 +98,9 @@ def _is_spare(copy: Copy, inside: Mask, agrees: Mask) -> Mask:
     if reading.space != "shared":
         return np.zeros_like(inside)
     # Poison is a NaN, which would have spread.
-    outputs = [one.values for one in copy.run.at_exit.values() if one.finding and one.finding.expected is not None]
+    run = copy.run
+    judged = [one.values for one in run.at_exit.values() if one.finding and one.finding.expected is not None]
+    outputs = judged or [one.values for name, one in run.at_exit.items() if not is_unchanged(run.at_launch[name], one)]
     is_unspread = bool(outputs) and all(dtypes.is_float(one.dtype) and np.isfinite(one).all() for one in outputs)
     spare = ~inside & (_output_is_right(copy.run) | (poisoned(copy.values) & is_unspread))
     if reading.values.ndim > 1:

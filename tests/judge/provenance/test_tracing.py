@@ -319,7 +319,8 @@ def test_the_worked_example_with_only_from_keys_points_to_b_tile(tmp_path):
     ("width", "rows", "output", "status"),
     [(17, 32, np.nan, "copied"), (32, 32, np.nan, "wrong"), (16, 28, 0, "copied"), (16, 28, np.nan, "wrong")],
 )
-def test_unwritten_padding_and_unused_edges_are_not_wrong(width, rows, output, status):
+@pytest.mark.parametrize("expect", ["B[0]", None])
+def test_unwritten_padding_and_unused_edges_are_not_wrong(width, rows, output, status, expect):
     def kernel(memory, bx, by, it):
         tile, part = np.full((16, width), -1, np.int32).view(np.float32), memory["B"][16 * bx :, 16 * it :][:16, :16]
         tile[: len(part), :16] = part
@@ -327,6 +328,6 @@ def test_unwritten_padding_and_unused_edges_are_not_wrong(width, rows, output, s
         yield "s", {"x": simulated.shared(tile)}
 
     stages = [simulated.stage("s", simulated.buffer("x", source="B"))]
-    rules = simulated.recipe([simulated.tensor("B"), simulated.tensor("C", "B[0]")], stages)
+    rules = simulated.recipe([simulated.tensor("B"), simulated.tensor("C", expect)], stages)
     found = Investigation(rules, kernel, {"B": distinct((rows, 64)), "C": np.zeros(64)})
     assert found.verdict.stages[1].status == status

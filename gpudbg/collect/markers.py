@@ -47,7 +47,7 @@ def marked(
         marker = f"{line_directive(1, file)}__attribute__((unused)) volatile int gpudbg_stage = {number};\n"
         # The bindings have the stage's line, so that a fault or an error in one is known to be the recipe's.
         own_line = line_directive(anchor.line, anchor.file)
-        statements.append((anchor, f"{own_line}{{ {bindings}\n{marker}{own_line}}}"))
+        statements.append((anchor, f"\n{own_line}{{ {bindings}\n{marker}{own_line}}}"))
         stops[name] = Stopping(Site(name, file, 1, 1, anchor.stage.place), aliases)
     return statements, stops
 

@@ -131,8 +131,12 @@ def poison(runner: Runner, shown: Run, plan: Plan, watched: list[Run]) -> None:
     suspects = [run for run in watched if _may_hold_unset_shared(run)] if runner.backend.on_gpu else []
     if suspects and volume(shown.launch.grid) <= _MOST_BLOCKS_FOR_SLOW_TOOLS:
         plan = replace(_like(runner, suspects[-1]), poison_shared=True)
-    elif outputs.keys().isdisjoint(_perhaps_unwritten(shown)):
-        return
+    else:
+        has_passed = not (failed(shown) or any(map(has_wrong_visit, watched)))
+        # One who names the blocks wants a quick look.
+        hunches = _zeros_at_launch(shown) if has_passed and not runner.recipe.blocks else []
+        if outputs.keys().isdisjoint([*_perhaps_unwritten(shown), *hunches]):
+            return
     poisoned = {name: _poisoned(reading.values) for name, reading in outputs.items()}
     runner.carry_out(replace(plan, purpose="poison", reverse=shown.reverse, overwrite={**plan.overwrite, **poisoned}))
 
@@ -147,10 +151,12 @@ def _perhaps_unwritten(run: Run) -> Iterator[str]:
     yield from reruns.right_from_the_start(run)
     yield from (name for name, after in run.at_exit.items() if is_wrong_where_unchanged(run.at_launch[name], after))
     yield from reruns.unchanged_and_small(run)
-    if not failed(run):
-        # New memory often holds zeros by luck, which passes a sum into it and a zero that is never stored.
-        small = {name: one.values for name, one in run.at_launch.items() if one.values.nbytes <= _MOST_BYTES_ON_A_HUNCH}
-        yield from (name for name, values in small.items() if not dtypes.bits(values).any())
+
+
+def _zeros_at_launch(run: Run) -> list[str]:
+    """New memory often holds zeros by luck, which passes a sum into it and a zero that is never stored."""
+    small = {name: one.values for name, one in run.at_launch.items() if one.values.nbytes <= _MOST_BYTES_ON_A_HUNCH}
+    return [name for name, values in small.items() if not dtypes.bits(values).any()]
 
 
 def _is_output(before: Reading, after: Reading) -> bool:

@@ -53,7 +53,7 @@ class Harness:
     def placed(self, fault: Fault) -> Fault:
         """The user cannot mend the generated `main`, so what fails there is placed at the recipe's `[harness]`."""
         assert self._recipe.harness is not None
-        if fault.file is None or not Path(fault.file).is_relative_to(_folder()):
+        if fault.file is None or not Path(fault.file).resolve().is_relative_to(_folder().resolve()):
             return fault
         line = int(self._recipe.harness.place.rpartition(":")[2])
         return msgspec.structs.replace(fault, file=str(self._recipe.path.absolute()), line=line)

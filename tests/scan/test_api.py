@@ -93,3 +93,8 @@ def test_the_gap_is_searched_for_the_first_launch_that_makes_infinity(backend, t
 def test_a_kernel_that_is_not_launched_gets_the_near_match(tmp_path):
     (finding,) = scanned("cpu", tmp_path, LAUNCHES, 2, kernel="relaxed").findings
     assert (finding.kind, finding.evidence) == ("no-launch", "Did you mean `relax`?")
+
+
+def test_registered_memory_is_no_host_pointer(tmp_path):
+    report = scanned("cpu", tmp_path, SOURCES / "registered.cu")
+    assert (report.verdict, report.remarks) == ("clean", ())

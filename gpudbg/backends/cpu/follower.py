@@ -22,6 +22,8 @@ _FORMS = {
     "cudaMallocManaged": Form("allocate", "*to size", "managed"),
     "cudaMallocHost": Form("allocate", "*to size", "pinned"),
     "cudaHostAlloc": Form("allocate", "*to size", "pinned"),
+    "cudaHostRegister": Form("allocate", "to size", "pinned"),
+    "cudaHostUnregister": Form("free", "to"),
     "cudaFree": Form("free", "to"),
     "cudaFreeAsync": Form("free", "to stream"),
     "cudaFreeHost": Form("free", "to"),

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from gpudbg.dtypes import Mask
-from gpudbg.judge.patterns.case import Case
+from gpudbg.judge.patterns.case import ODDS, Case
 from gpudbg.judge.whereabouts import listing, plural
 from gpudbg.verdict import Pattern
 
@@ -98,7 +99,7 @@ def _border(wrong: Mask) -> tuple[int, ...] | None:
     """How deep the wrong cells reach in from the end of each axis, when they fill such a border and no more."""
     if wrong.ndim == 1:
         depth = wrong.size - int(wrong.argmax())
-        return (depth,) if depth * 2 < wrong.size and wrong[-depth:].mean() >= _FILLED else None
+        return (depth,) if depth * 2 < wrong.size and _fills(wrong, depth) else None
     height, width = wrong.shape
     # The first row and column cross the border. A few more make up for cells that are right by luck.
     for lines in (1, 4):
@@ -109,9 +110,17 @@ def _border(wrong: Mask) -> tuple[int, ...] | None:
             continue
         if (rows * 2 <= height and columns == width) or (columns * 2 <= width and rows == height):
             return None
-        if np.count_nonzero(wrong) >= _FILLED * area:
+        if _fills(wrong, area):
             return height - rows, width - columns
     return None
+
+
+def _fills(wrong: Mask, area: int) -> bool:
+    """For a border of that many cells that has all the wrong ones. If it has gaps, scatter must be ruled out."""
+    count = int(np.count_nonzero(wrong))
+    # The logarithms of the ways to choose so many cells from the whole array, and from the border.
+    anywhere, within = (math.lgamma(cells + 1) - math.lgamma(cells - count + 1) for cells in (wrong.size, area))
+    return count == area or (count >= _FILLED * area and anywhere - within >= ODDS + math.log(max(wrong.shape)))
 
 
 def _frame(wrong: Mask) -> Pattern | None:
@@ -120,7 +129,7 @@ def _frame(wrong: Mask) -> Pattern | None:
         return None
     for depth in range(1, min(5, min(wrong.shape) // 3)):
         inside = wrong[depth:-depth, depth:-depth]
-        if not inside[0].any() and not inside.any() and np.count_nonzero(wrong) >= _FILLED * (wrong.size - inside.size):
+        if not inside[0].any() and not inside.any() and _fills(wrong, wrong.size - inside.size):
             return Pattern("edge", f"all is right but a border {plural(depth, 'cell')} deep, on every side")
     return None
 

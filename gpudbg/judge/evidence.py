@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -56,7 +57,8 @@ def diagnose_tensor(model: Model, name: str, text: str | None, reading: Reading,
             return fitting.fit_array(value.array, reading.values.shape)
 
         evidence = _with_expression(evidence, model, text, judged, again)
-    return tuple(diagnose(_with_model(evidence, judged)))
+    evidence = dataclasses.replace(evidence, strides=_strides(model, name))
+    return tuple(diagnose(_with_source_strides(_with_model(evidence, judged), model)))
 
 
 def diagnose_buffer(moment: Moment, buffer: Buffer, judged: Judged) -> tuple[Pattern, ...]:
@@ -81,7 +83,7 @@ def diagnose_buffer(moment: Moment, buffer: Buffer, judged: Judged) -> tuple[Pat
     if buffer.expect is not None:
         again = functools.partial(_at_iteration, moment, buffer, visit.iteration)
         evidence = _with_expression(evidence, moment.model, buffer.expect, judged, again)
-    return (*race(reading), *diagnose(evidence))
+    return (*race(reading), *diagnose(_with_source_strides(evidence, moment.model)))
 
 
 def race(reading: Reading) -> tuple[Pattern, ...]:
@@ -103,6 +105,23 @@ def _at_iteration(moment: Moment, buffer: Buffer, iteration: int) -> Array | Non
     except (InputError, Unread):
         return None
     return None if value is None else value.array
+
+
+def _strides(model: Model, name: str) -> tuple[int, ...] | None:
+    """None if the recipe gives none, and empty if they cannot be worked out."""
+    text = next((tensor.strides for tensor in model.memo.recipe.tensors if tensor.name == name), None)
+    if text is None:
+        return None
+    try:
+        return tuple(map(int, model.value(text, Scope(), key="strides", place="").array.flat))
+    except (InputError, Unread):
+        return ()
+
+
+def _with_source_strides(evidence: Evidence, model: Model) -> Evidence:
+    if (source := evidence.source) is None:
+        return evidence
+    return dataclasses.replace(evidence, source=dataclasses.replace(source, strides=_strides(model, source.name)))
 
 
 def _with_model(evidence: Evidence, judged: Judged) -> Evidence:
@@ -222,6 +241,7 @@ def _gathered(run: Run, visit: Visit | None, name: str, reading: Reading, findin
         # The CPU back end fills shared memory with poison in every run.
         poisoned=contents.poisoned(reading.values) if is_shared_float else None,
         elsewhere=lambda: _recorded_elsewhere(run, visit, name),
+        other_errors=lambda: itertools.islice(_other_errors(run, visit, name), _MOST_OTHER_VISITS),
         siblings=[_sibling(run, other, one, earlier) for other, one in visit.buffers.items() if other != name],
         source=_source(run, finding),
         copy_of=_copy_of(finding, earlier),
@@ -259,6 +279,13 @@ def _copy_of(finding: Finding, earlier: list[Visit]) -> str | None:
             if other and is_alike and other.source_index is not None and np.isin(wanted, other.source_index).all():
                 return name
     return None
+
+
+def _other_errors(run: Run, visit: Visit, name: str) -> Iterator[tuple[Array, Array]]:
+    for one in run.visits:
+        reading = one.buffers.get(name) if one.stage == visit.stage and one is not visit else None
+        if reading and (finding := reading.finding) and finding.wrong is not None and finding.expected is not None:
+            yield reading.values[finding.wrong], finding.expected[finding.wrong]
 
 
 def _recorded_elsewhere(run: Run, visit: Visit, name: str) -> Iterator[tuple[str, Array]]:

@@ -48,7 +48,8 @@ def diagnose(evidence: Evidence) -> list[Pattern]:
         best: dict[str, Pattern] = {}
         for pattern in _ranked(case):
             best.setdefault(pattern.kind, pattern)
-        return list(best.values()) or [_unclassified(case)]
+        described = best.pop("unclassified", None)
+        return list(best.values()) or [described or _unclassified(case)]
 
 
 def _ranked(case: Case) -> Iterator[Pattern]:
@@ -59,7 +60,8 @@ def _ranked(case: Case) -> Iterator[Pattern]:
     yield from explained
     # A rearrangement leaves the first row right by itself. That the wrong cells form a thin edge is still news.
     thin = case.count * 4 < case.wrong.size
-    yield from (found for found in regions.region(case) if not explained or (thin and found.kind == "edge"))
+    is_named = any(found.kind != "unclassified" for found in explained)
+    yield from (found for found in regions.region(case) if not is_named or (thin and found.kind == "edge"))
     yield from unwritten
     yield from (found for found in fills if not (unwritten and found.kind == "repeated-byte"))
 
@@ -67,6 +69,8 @@ def _ranked(case: Case) -> Iterator[Pattern]:
 def _values_explained(case: Case, *, is_old: bool) -> list[Pattern]:
     """The first detector to succeed leaves nothing for the others. Old contents can only be stale."""
     for detector in _EXPLAINERS[: 1 if is_old else None]:
+        if case.has_long_integers and detector in _BY_ARITHMETIC:
+            continue
         if found := list(detector(case)):
             return found
     return []
@@ -85,16 +89,26 @@ def _moved(case: Case) -> Iterator[Pattern]:
 
 _EXPLAINERS = (
     copies.stale,
-    permutations.borrowed_layout,
+    permutations.borrowed_thread_layout,
     copies.other_tensor,
     factors.added_to_old,
     terms.from_operands,
     partial_sums.from_model,
     bits.wrong_dtype,
     factors.scaled_or_offset,
+    factors.scaled_in_every_visit,
     _moved,
     copies.other_block,
+    permutations.borrowed_layout,
     permutations.permuted,
+    terms.from_errors,
+)
+_BY_ARITHMETIC = (
+    factors.added_to_old,
+    terms.from_operands,
+    partial_sums.from_model,
+    factors.scaled_or_offset,
+    factors.scaled_in_every_visit,
     terms.from_errors,
 )
 
@@ -103,6 +117,9 @@ def _unclassified(case: Case) -> Pattern:
     if case.constant is not None:
         return Pattern("unclassified", f"no known pattern fits; {case.subject} {show(case.constant)}")
     errors = np.abs(case.got.astype(complex) - case.wanted)
+    if case.has_long_integers:
+        got, wanted = (case.sample.of(values).astype(object) for values in (case.actual, case.expected))
+        errors = np.abs(got - wanted).astype(float)
     if is_integer(case.actual.dtype) and (errors == 1).all() and case.count * 100 < case.wrong.size:
         advice = "If they are rounded from floats, ties can fall either way: set atol = 1"
         return Pattern("unclassified", f"no known pattern fits; a few cells are off by one. {advice}")

@@ -63,7 +63,10 @@ def _is_right(case: Case, values: Array) -> bool:
     for start, stop in itertools.pairwise([0, *range(64, size, PIECE), size]):
         got, wanted = numbers(values[start:stop]), numbers(case.expected.flat[start:stop])
         allowed = atol + rtol * abs(wanted)
-        if (judged.flat[start:stop] & ~(abs(got - wanted) <= allowed) & (got != wanted)).any():
+        differs = ~(abs(got - wanted) <= allowed) & (got != wanted)
+        if limit.is_exact and values.dtype.kind in "iu" and case.expected.dtype.kind in "iu":
+            differs = values[start:stop] != case.expected.flat[start:stop]
+        if (judged.flat[start:stop] & differs).any():
             return False
         telling += int(np.count_nonzero(case.wrong.flat[start:stop] & (abs(wanted) > 2 * allowed)))
     return telling >= 4
@@ -104,7 +107,7 @@ def _misread(values: Array, offsets: Array, written: DType, read: DType) -> tupl
 def _narrowed(case: Case) -> str | None:
     if case.constant is not None or not (case.got == np.rint(case.got)).all():
         return None
-    if case.holds(lambda cells: np.trunc(numbers(cells.of(case.expected))), EXACT):
+    if not case.has_long_integers and case.holds(lambda cells: np.trunc(numbers(cells.of(case.expected))), EXACT):
         return "the values have lost their fractions, as in a conversion to an integer or an integer division"
     for narrow in _NARROW_INTEGERS:
         if case.holds(partial(_wrapped, case.expected, narrow), EXACT):

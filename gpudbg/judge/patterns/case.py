@@ -49,8 +49,13 @@ class Case:
         flat = sample(self.wrong, _SAMPLE)
         self.sample = self.cells(flat)
         self.probe = self.cells(flat[spread(flat.size, _PROBE)])
-        self.got = dtypes.widen(self.sample.of(self.actual))
-        self.wanted = dtypes.widen(self.sample.of(self.expected))
+        got, wanted = (dtypes.widen(self.sample.of(values)) for values in (self.actual, self.expected))
+        self.has_long_integers = got.dtype.kind in "iu" and any(
+            (abs(numbers(values)) >= 2**53).any() for values in (got, wanted)
+        )
+        """Float64 drops their last digits, so arithmetic in it proves nothing."""
+        # Differences of unsigned numbers would wrap round.
+        self.got, self.wanted = (numbers(values) if values.dtype.kind == "u" else values for values in (got, wanted))
 
     def matrix(self, values: Array) -> Array:
         return as_matrix(np.broadcast_to(values, self.shape))

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpudbg.dtypes import Array
-from gpudbg.judge.comparison.cells import as_matrix
+from gpudbg.judge.comparison.cells import as_matrix, numbers
 from gpudbg.judge.patterns.case import Case
+from gpudbg.judge.patterns.evidence import Sibling
 from gpudbg.judge.patterns.frames import Frame
 from gpudbg.verdict import Pattern
 
@@ -36,10 +37,10 @@ def other_tensor(case: Case) -> Iterator[Pattern]:
     if not case.beyond_luck(len(evidence.tensors) + len(evidence.siblings)):
         return
     for sibling in evidence.siblings:
-        for values, words in ((sibling.expected, "should hold"), (sibling.actual, "holds")):
-            if values is not None and _holds(case, values):
-                yield Pattern("other-tensor", f"{_subject(case)} what {sibling.name} {words}")
-                return
+        # What a sibling does hold proves nothing: it may be a copy of this buffer, and wrong with it.
+        if sibling.expected is not None and _holds(case, sibling.expected) and _is_other_data(case, sibling):
+            yield Pattern("other-tensor", f"{_subject(case)} what {sibling.name} should hold")
+            return
     source = evidence.source
     for name, values in evidence.tensors.items():
         if source is not None and name != source.name and _read_in_its_place(case, values):
@@ -48,6 +49,16 @@ def other_tensor(case: Case) -> Iterator[Pattern]:
         if (source is None or name != source.name) and _holds(case, values):
             yield Pattern("other-tensor", f"{_subject(case)} the values of {name}")
             return
+
+
+def _is_other_data(case: Case, sibling: Sibling) -> bool:
+    """Not this buffer's own data in another order."""
+    own = case.evidence.source
+    if own is not None and sibling.source is not None:
+        return own.name != sibling.source.name
+    assert sibling.expected is not None
+    ours, theirs = (np.sort(numbers(values), axis=None) for values in (case.expected, sibling.expected))
+    return not np.array_equal(ours, theirs)
 
 
 def _subject(case: Case) -> str:

@@ -21,6 +21,7 @@ class Source:
     """All of it, in its own shape, and in its own dtype if that is known."""
     index: Array
     """Has the buffer's stored shape: the row-major index in `values` that each cell should hold, or -1 for none."""
+    strides: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -48,12 +49,16 @@ class Evidence:
     space: Space = "global"
     wave_size: int = 32
     judged: Mask | None = None
+    strides: tuple[int, ...] | None = None
+    """Of a tensor whose recipe gives them."""
     before: Array | None = None
     """What the cells held before: a tensor at launch, or a buffer at its last visit."""
     poisoned: Mask | None = None
     """From a poison run: the cells whose bytes were all still 0xFF."""
     elsewhere: Callable[[], Iterable[tuple[str, Array]]] = tuple
     """What is expected at other times and places, nearest first. A label is "iteration 3" or "block (1,0,0)"."""
+    other_errors: Callable[[], Iterable[tuple[Array, Array]]] = tuple
+    """At other visits of this buffer: what its wrong cells hold, and what they should."""
     tensors: Mapping[str, Array] = field(default_factory=dict)
     """The other tensors, in their own shapes."""
     siblings: Sequence[Sibling] = ()

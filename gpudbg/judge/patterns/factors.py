@@ -10,7 +10,9 @@ import numpy as np
 
 from gpudbg.dtypes import Array
 from gpudbg.judge.comparison.cells import numbers, pieces
+from gpudbg.judge.comparison.tolerance import Bound
 from gpudbg.judge.patterns.case import Case, Cells, show
+from gpudbg.judge.patterns.evidence import Evidence
 from gpudbg.verdict import Pattern
 
 _FEWEST_CELLS = 4
@@ -52,10 +54,30 @@ def scaled_or_offset(case: Case) -> Iterator[Pattern]:
     if factor and _fits(case, factor, 0):
         yield from _scaled(case, factor)
     elif offset and _fits(case, 1, offset):
-        message = f"every wrong value is off by {show(offset)}: a sum that did not start from zero, or a stray constant"
-        yield Pattern("added-to-old", message)
+        # An old value, a lost term and a stray constant look alike, and on values that count up so does a shift.
+        # Only a copy, which adds nothing, is left to the rearrangements.
+        if case.evidence.source is None:
+            yield Pattern("unclassified", f"no known pattern fits; every wrong value is off by {show(offset)}")
     elif pattern := _scaled_by_line(case):
         yield pattern
+
+
+def scaled_in_every_visit(case: Case) -> Iterator[Pattern]:
+    """One value fits any factor, but the buffer's other visits can bear the factor out."""
+    if case.constant is None or case.is_complex or not (others := list(case.evidence.other_errors())):
+        return
+    own = (case.actual[case.wrong], case.expected[case.wrong])
+    pairs = [np.stack([numbers(values) for values in pair]) for pair in (own, *others)]
+    got, wanted = np.unique(np.concatenate(pairs, axis=1), axis=1).astype(float)
+    if np.unique(got).size < 3 or not (factor := _slope(wanted, got)):
+        return
+    limit, errors = case.evidence.limit, got - wanted
+    rounding = Bound(limit.typical_atol, limit.rtol + 3 * case.unit)
+    pooled = Case(Evidence(got, wanted, np.ones(got.size, bool), rounding, space=case.evidence.space))
+    # So few values must fit closely, and far better than an offset does.
+    is_close = _size(got - factor * wanted) < min(_size(errors) / 64, _size(errors - errors.mean()) / 8)
+    if is_close and _fits(pooled, factor, 0):
+        yield next(_scaled(pooled, factor))
 
 
 def _size(values: Array) -> np.float64:
@@ -95,7 +117,7 @@ def _scaled(case: Case, factor: complex) -> Iterator[Pattern]:
         yield Pattern("scaled", "the values have the wrong sign")
     else:
         yield Pattern("scaled", f"the values are {ratio} times the expected ones{_divisor_hint(factor, doubt)}")
-        if ratio.denominator == 1 and ratio > 1 and case.evidence.before is None:
+        if ratio.denominator == 1 and ratio > 1 and case.evidence.before is None and case.evidence.space == "global":
             yield Pattern("added-to-old", f"or the result was added {ratio} times to an output that is not cleared")
 
 

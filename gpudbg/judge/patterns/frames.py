@@ -30,6 +30,9 @@ class Frame:
     """The offset in `values` that each cell should hold, or -1. None when that is the cell's own."""
     row: str = "row"
     column: str = "column"
+    is_source: bool = False
+    """A tensor that is only read here."""
+    strides: tuple[int, ...] | None = None
 
     @property
     def height(self) -> int:
@@ -38,6 +41,15 @@ class Frame:
     @property
     def width(self) -> int:
         return int(self.values.shape[1])
+
+    @property
+    def pitch(self) -> int | None:
+        """How far apart the rows lie in memory. None when its strides are more than padding after each row."""
+        if self.strides is None:
+            return self.width
+        pitch = self.strides[-2] if len(self.strides) > 1 else self.width
+        padded = (*(pitch * math.prod(self.shape[axis:-1]) for axis in range(1, len(self.shape))), 1)
+        return pitch if self.strides == padded and pitch >= self.width else None
 
     @cached_property
     def flat(self) -> Array:
@@ -68,10 +80,11 @@ def frames(case: Case) -> Iterator[Frame]:
     """The nearest to the user's own terms first."""
     evidence = case.evidence
     if (source := evidence.source) is not None and source.values.size:
-        yield Frame(source.name, as_matrix(source.values), source.values.shape, case.matrix(source.index))
+        values, home = as_matrix(source.values), case.matrix(source.index)
+        yield Frame(source.name, values, source.values.shape, home, is_source=True, strides=source.strides)
     if (tile := logical(case)) is not None:
         yield tile
-    yield Frame("", case.expected, case.shape, None, *case.nouns)
+    yield Frame("", case.expected, case.shape, None, *case.nouns, strides=evidence.strides)
 
 
 def logical(case: Case) -> Frame | None:

@@ -11,17 +11,23 @@ from gpudbg import dtypes
 from gpudbg.dtypes import Array, Mask
 from gpudbg.judge.comparison.cells import as_matrix, cast, numbers, pieces
 from gpudbg.judge.patterns.case import Case
-from gpudbg.judge.patterns.evidence import Sibling, Source
+from gpudbg.judge.patterns.evidence import Evidence, Sibling, Source
 from gpudbg.judge.patterns.frames import Frame, logical
 from gpudbg.verdict import Pattern
 
 _LARGEST_LOOKUP = 1 << 20
 
 
+def borrowed_thread_layout(case: Case) -> Iterator[Pattern]:
+    """Among threads, a neighbour's layout says more than any rule. In memory, a transpose or a swizzle does."""
+    if case.evidence.space == "thread":
+        yield from borrowed_layout(case)
+
+
 def borrowed_layout(case: Case) -> Iterator[Pattern]:
     evidence = case.evidence
     for sibling in evidence.siblings:
-        if sibling.actual.size != case.actual.size or not case.beyond_luck(4 * len(evidence.siblings)):
+        if not (_has_another_layout(case, sibling) and case.beyond_luck(4 * len(evidence.siblings))):
             continue
         for frame in _as_spread_by(case, sibling):
             said = frame.prediction(frame.offset)
@@ -32,16 +38,34 @@ def borrowed_layout(case: Case) -> Iterator[Pattern]:
                 return
 
 
+def _has_another_layout(case: Case, sibling: Sibling) -> bool:
+    """A plain array has no layout to lend, and a twin has only this buffer's own."""
+    if sibling.actual.size != case.actual.size:
+        return False
+    if sibling.placement is None:
+        index = np.zeros(0) if sibling.source is None else sibling.source.index[sibling.source.index >= 0]
+        if (np.diff(index) > 0).all():
+            return False
+    own = _places(case, case.evidence)
+    return not any(np.array_equal(one, other) for one in own for other in _places(case, sibling))
+
+
+def _places(case: Case, buffer: Evidence | Sibling) -> list[Array]:
+    """Each cell's row and column in the buffer's tile, or -1: by its layout, and by where it is copied from."""
+    places = []
+    if buffer.placement is not None:
+        index, shape = buffer.placement.index.reshape(case.actual.shape), buffer.placement.logical_shape
+        places.append(np.where(index < 0, -1, np.divmod(index, shape[-1] if shape else 1)))
+    if buffer.source is not None and buffer.source.values.size:
+        rows, columns, top, left = _in_source(case, buffer.source)
+        places.append(np.where(rows < 0, -1, (rows - top, columns - left)))
+    return places
+
+
 def _as_spread_by(case: Case, sibling: Sibling) -> Iterator[Frame]:
     """This buffer's tile, with each cell given the place in it that the sibling's cell has in its own tile."""
     tile, own = logical(case), case.evidence.source
-    places = []
-    if sibling.placement is not None:
-        shape = sibling.placement.logical_shape
-        places.append(np.divmod(sibling.placement.index.reshape(case.actual.shape), shape[-1] if shape else 1))
-    if sibling.source is not None:
-        rows, columns, top, left = _in_source(case, sibling.source)
-        places.append((np.where(rows < 0, -1, rows - top), columns - left))
+    corners = [(rows.max(), columns.max()) for rows, columns in _places(case, case.evidence)]
     origins: list[tuple[Frame, Array | int, int]] = []
     if tile is not None and tile.home is not None and case.evidence.placement is not None:
         height = math.prod(case.evidence.placement.logical_shape[:-1])
@@ -49,9 +73,10 @@ def _as_spread_by(case: Case, sibling: Sibling) -> Iterator[Frame]:
     if own is not None and own.values.size:
         origins.append((Frame("", as_matrix(own.values), own.values.shape), *_in_source(case, own)[2:]))
     for frame, first_row, first_column in origins:
-        for rows, columns in places:
+        for rows, columns in _places(case, sibling):
             # An oblong tile may be described as the transpose of its twin.
-            for down, right in ((rows, columns), (columns, rows))[: 1 if rows.max() == columns.max() else 2]:
+            is_turned = rows.max() != columns.max() and (columns.max(), rows.max()) in corners
+            for down, right in ((rows, columns), (columns, rows))[: 1 + is_turned]:
                 home = np.where(rows < 0, -1, frame.inside(first_row + down, first_column + right))
                 yield Frame("", frame.values, frame.shape, home)
 
@@ -67,7 +92,11 @@ def _in_source(case: Case, source: Source) -> tuple[Array, Array, int, int]:
 def permuted(case: Case) -> Iterator[Pattern]:
     if case.count < 2 or case.is_complex:
         return
-    if _same_values(case):
+    if case.has_long_integers:
+        got, wanted = (np.sort(values[case.wrong].astype(np.int64)) for values in (case.actual, case.expected))
+        if np.array_equal(got, wanted):
+            yield Pattern("permuted", case.misplaced + _whole_lines(case))
+    elif _same_values(case):
         yield Pattern("permuted", case.misplaced + _whole_lines(case))
     elif case.actual.size <= _LARGEST_LOOKUP and _all_from_other_cells(case):
         yield Pattern(

@@ -104,33 +104,55 @@ def repeated(case: Case, frame: Frame) -> Pattern | None:
 
 
 def wrong_stride(case: Case, frame: Frame) -> Pattern | None:
-    width, of = frame.width, f"{frame.name} was " if frame.name else ""
-    if frame.height > 1:
-        pitches = np.unique([*range(max(1, width - 1024), width + 1024), *_likely_pitches(frame)])
-        pitches = pitches[(pitches != width) & (pitches <= 8 * max(frame.values.shape))]
-        what = "row pitch" if frame.row == "row" else "stride between threads"
-        # A tile's own address may be right, with only the steps from its first row wrong.
-        homes = np.zeros(1, int) if frame.home is None else frame.home[frame.home >= 0]
-        for top in {0, int(homes.min(initial=frame.flat.size)) // width}:
-            rules = np.stack([pitches, np.full_like(pitches, top)], 1)
-            if rule := search(case, frame, lambda pitch, top, r, c: top * width + (r - top) * pitch + c, rules):
-                return Pattern("wrong-stride", f"{of}read with a {what} of {rule[0]}, not {width}")
-        rule = search(case, frame, lambda pitch, r, c: frame.inside(*np.divmod(frame.offset(r, c), pitch)), pitches)
-        if rule:
-            return Pattern("wrong-stride", f"{of}written with a {what} of {rule[0]}, not {width}")
+    if frame.pitch is None:
+        return None
+    of = f"{frame.name} was " if frame.name else ""
+    if frame.height > 1 and (words := _wrong_pitch(case, frame, frame.pitch)):
+        return Pattern("wrong-stride", of + words)
+    if frame.pitch != frame.width:
+        return None
     steps = np.arange(2, 9)
     for verb, move in (
         ("read", lambda step, r, c: frame.offset(r, c) * step),
         ("read", lambda step, r, c: frame.offset(r, c * step)),
         ("written", lambda step, r, c: np.where(frame.offset(r, c) % step, -1, frame.offset(r, c) // step)),
     ):
-        if rule := search(case, frame, move, steps):
+        if (verb == "read" or not frame.is_source) and (rule := search(case, frame, move, steps)):
             return Pattern("wrong-stride", f"{of}{verb} with a stride of {rule[0]} elements, not 1")
     return None
 
 
+def _wrong_pitch(case: Case, frame: Frame, right: int) -> str | None:
+    width, what = frame.width, "row pitch" if frame.row == "row" else "stride between threads"
+    pitches = np.unique([*range(max(1, width - 1024), width + 1024), *_likely_pitches(frame)])
+    pitches = pitches[pitches <= 8 * max(*frame.values.shape, right)]
+
+    def read(apart: int) -> str | None:
+        def move(pitch: Array, top: Array, rows: Array, columns: Array) -> Array:
+            offsets: Array = top * apart + (rows - top) * pitch + columns
+            return offsets if apart == width else frame.inside(*np.divmod(offsets, apart))
+
+        others = pitches[pitches != apart]
+        # A tile's own address may be right, with only the steps from its first row wrong.
+        homes = np.zeros(1, int) if frame.home is None else frame.home[frame.home >= 0]
+        for top in {0, int(homes.min(initial=frame.flat.size)) // width}:
+            if rule := search(case, frame, move, np.stack([others, np.full_like(others, top)], 1)):
+                return f"read with a {what} of {rule[0]}, not {apart}"
+        return None
+
+    def written() -> str | None:
+        others = pitches[pitches != right]
+        rule = search(case, frame, lambda pitch, r, c: frame.inside(*np.divmod(r * right + c, pitch)), others)
+        return f"written with a {what} of {rule[0]}, not {right}" if rule else None
+
+    if frame.is_source:
+        return read(right)
+    # A padded output that is written without its padding also looks like an input that is read with it.
+    return (read(width) or written()) if right == width else (written() or read(width))
+
+
 def wrong_plane_pitch(case: Case, frame: Frame) -> Pattern | None:
-    if len(frame.shape) < 3:
+    if len(frame.shape) < 3 or frame.pitch != frame.width:
         return None
     height, right = frame.shape[-2], frame.shape[-2] * frame.width
     sides = {side + padding for side in frame.shape for padding in range(-2, 9) if side + padding > 0}

@@ -71,7 +71,7 @@ BATCH = normal(2, 6, 4, 8)
         (E * np.float32(256 / 255), E, "which is 256/255: a count that is off by one?"),
         (-E, E, "scaled: the values have the wrong sign"),
         (E * (1 + ROW).astype(np.float32), E, "scaled: each row is off by a factor of its own, from 2 to 64"),
-        (E + 5, E, "added-to-old: every wrong value is off by 5"),
+        (E + 5, E, "unclassified: no known pattern fits; every wrong value is off by 5"),
         (np.where(ROW == 9, np.nan, E), E, "non-finite: 128 NaN, in whole rows"),
         (np.full(4, np.inf, np.float16), np.full(4, 7e4), "such as 70000, do not fit in float16"),
         (np.where(ROW == 9, 7, E), E, "unclassified: no known pattern fits; the wrong cells hold 7"),
@@ -153,6 +153,75 @@ def test_a_borrowed_layout(described_by):
     assert named(tile.take(a_index), tile.take(b_index), **context) == [
         "permuted: the right values in the wrong threads: Bs, spread as a_tile's layout spreads As"
     ]
+
+
+def test_a_padded_twin_does_not_hide_a_transpose():
+    a, b = normal(8, 24), normal(24, 16, seed=1)
+    rows, columns = np.indices((8, 9))
+
+    def padded(name, tensor):
+        return Source(name, tensor, np.where(columns < 8, rows * tensor.shape[1] + columns, -1))
+
+    twin, right, turned = (np.pad(tile[:8, :8], ((0, 0), (0, 1))) for tile in (a, b, b.T))
+    context = {"source": padded("B", b), "siblings": [Sibling("As", twin, twin, source=padded("A", a))]}
+    assert named(turned, right, space="shared", **context) == ["transposed: B is indexed as [column, row]"]
+
+
+@pytest.mark.parametrize("is_traced", [False, True])
+@pytest.mark.parametrize(("index", "kind"), [(OFFSET ^ (OFFSET >> 3 & 0o70), "swizzled"), (OFFSET.T, "transposed")])
+def test_a_plain_copy_of_the_same_data_changes_nothing(index, kind, is_traced):
+    index = index.reshape(E.shape)
+    plain = Sibling("plain", E, E, source=Source("A", E, OFFSET) if is_traced else None)
+    context = {"space": "shared", "placement": Placement(E.shape, index), "source": Source("A", E, index)}
+    alone = named(E, E.take(index), **context)
+    assert alone[0].startswith(kind)
+    assert named(E, E.take(index), siblings=[plain], **context) == alone
+
+
+@pytest.mark.parametrize("is_judged", [False, True])
+def test_a_twin_that_is_equally_wrong_is_not_blamed(is_judged):
+    a, within = normal(32, 16), np.tile(np.arange(256).reshape(8, 32).T, (2, 1))
+    index = within + np.arange(64)[:, None] // 32 * 256
+    layout = {"placement": Placement((16, 16), within, 32), "source": Source("A", a, index)}
+    twin = Sibling("h", a.take(within), a.take(index), **layout) if is_judged else Sibling("h", a.take(within))
+    found = named(a.take(within), a.take(index), space="thread", siblings=[twin], **layout)
+    assert found == ["shifted: the wrong cells hold the values that lie 16 rows back in A"]
+
+
+def test_the_data_of_a_sibling():
+    other = normal(64, 128, seed=1)
+    found = named(other, E, name="Ks", siblings=[Sibling("Vs", other, other)])
+    assert found == ["other-tensor: Ks holds what Vs should hold"]
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+def test_long_integers_are_not_judged_in_floating_point(dtype):
+    random = np.random.default_rng(0)
+    for expected in (2**62 + random.permutation(64), random.integers(2**61, 2**62, 64)):
+        expected = expected.astype(dtype)
+        (message,) = named(expected - 1, expected, before=expected * 0)
+        assert message == "unclassified: no known pattern fits; a wrong cell is typically off by 1"
+        assert named(np.roll(expected, 3), expected)[0].startswith("shifted")
+        assert named(random.permutation(expected), expected)[0].startswith("permuted")
+        assert named(random.permutation(expected) + 64, expected)[0].startswith("unclassified")
+
+
+def test_unsigned_values_that_are_too_small():
+    expected = np.random.default_rng(0).integers(100, 200, 64).astype(np.uint64)
+    assert named(expected - 1, expected) == ["unclassified: no known pattern fits; every wrong value is off by -1"]
+
+
+def test_scatter_that_spares_a_corner_is_no_edge():
+    expected = normal(8, 8)
+    wrong = (ROW + COLUMN)[:8, :8] % 4 > 0
+    wrong[:2, :3], wrong[2, 0] = False, True
+    assert named(expected + wrong * normal(8, 8, seed=1), expected)[0].startswith("unclassified")
+
+
+def test_an_offset_is_an_old_value_only_if_that_was_seen():
+    assert named(E + 5, E, before=E * 0 + 5)[0].startswith("added-to-old")
+    assert named(E + 5, E, before=E * 0)[0].startswith("unclassified")
+    assert [line.split(":")[0] for line in named(E + 5 * (COLUMN > 124), E)] == ["edge"]
 
 
 def test_another_blocks_tile_is_a_wrong_offset():

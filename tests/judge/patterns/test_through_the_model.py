@@ -228,3 +228,46 @@ def test_a_diagnosis_does_not_repeat_what_the_model_prints(tmp_path, capsys):
     (tmp_path / "m.py").write_text("def loud(x):\n    print('called')\n    return x.sum(1)")
     assert patterns("loud(X)", X[:, :80].sum(1), tmp_path / "m.py", X=X)[0].kind == "missing-terms"
     assert capsys.readouterr() == ("", "called\n")
+
+
+TABLE = np.random.default_rng(0).normal(size=(16, 32)).astype(np.float32)
+
+
+@pytest.mark.parametrize("pitch", [32, 36])
+def test_a_padded_input_is_read_with_the_wrong_pitch(pitch):
+    rows, columns = np.mgrid[4:12, :32]
+    visit = sim.visit("s", {"b": sim.shared(np.pad(TABLE, ((0, 0), (0, 2))).take(rows * pitch + columns))})
+    recipe = sim.recipe([sim.tensor("T", strides="34, 1")], [sim.stage("s", sim.buffer("b", "T[4:12]"))])
+    found = sim.judged(recipe, sim.run({"T": TABLE}, {}, [visit])).verdict.patterns
+    assert found[0].message == f"T was read with a row pitch of {pitch}, not 34"
+
+
+def test_a_padded_output_is_written_with_the_wrong_pitch():
+    actual = np.append(2 * TABLE, np.zeros(32, np.float32)).reshape(16, 34)[:, :32].copy()
+    recipe = sim.recipe([sim.tensor("T"), sim.tensor("Y", "2 * T", strides="34, 1")])
+    found = sim.judged(recipe, sim.run({"T": TABLE, "Y": TABLE * 0}, {"Y": actual})).verdict.patterns
+    assert found[0].message == "written with a row pitch of 32, not 34"
+
+
+def test_an_input_is_never_said_to_be_written():
+    actual = np.pad(TABLE, ((0, 0), (0, 2))).ravel()[:512].reshape(16, 32)
+    assert patterns("T", actual, T=TABLE)[0].message == "written with a row pitch of 34, not 32"
+
+
+@pytest.mark.parametrize(
+    ("blocks", "mistake", "words"),
+    [
+        (4, lambda d: d * 15 / 16, "are 15/16 times"),
+        (2, lambda d: d * 15 / 16, "no known pattern"),
+        (4, lambda d: d + 0.2, "no known pattern"),
+        (4, lambda d: d**1.1, "no known pattern"),
+    ],
+)
+def test_other_blocks_bear_out_the_factor_of_a_single_value(blocks, mistake, words):
+    visits = [
+        sim.visit("s", {"d": sim.private(np.full(sim.THREADS, mistake(TABLE[block].max())))}, block)
+        for block in range(blocks)
+    ]
+    recipe = sim.recipe([sim.tensor("T")], [sim.stage("s", sim.buffer("d", "T[bx].max()"))])
+    found = sim.judged(recipe, sim.run({"T": TABLE}, {}, visits, grid=(blocks, 1, 1))).verdict.patterns
+    assert words in found[0].message

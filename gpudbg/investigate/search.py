@@ -230,6 +230,7 @@ class Investigation:
                 continue
             latest = self._reproduce(replace(self._plan(self.method, chosen), reverse=shown.reverse), shown)
             runs += latest
+            provenance.trace(self.recipe, self.capture)
             notes.append(note)
             if any(map(has_wrong_visit, latest)):
                 notes = [note] if note and "edge" in note else []

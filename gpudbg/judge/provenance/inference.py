@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from gpudbg import dtypes
-from gpudbg.capture.model import Run
 from gpudbg.dtypes import Array, Mask
-from gpudbg.judge.contents import is_unchanged, poisoned
+from gpudbg.judge.contents import is_unchanged
 from gpudbg.judge.provenance.evidence import Copy, Evidence, in_tensor
 from gpudbg.judge.provenance.fitting import Cells, Fit, fits
 from gpudbg.judge.provenance.lineage import settled
 from gpudbg.judge.provenance.matching import converted, same
+from gpudbg.judge.provenance.spare import leftovers, output_is_right, spare_cells, unread_poison
 
 _REGULAR = 0.9
 """The share of cells that a map must explain before the others count as breaking it."""
@@ -46,10 +48,8 @@ def infer(copy: Copy, evidence: Evidence) -> Inference:
     for original in evidence.originals:
         sourced[original.rows] = True
     judged = copy.judged & sourced
-    found = None
-    for fit in fits(evidence.likely, evidence.source_shape, Cells.of(copy.readings[0]), copy.visits):
-        found = found or _by_map(copy, evidence, judged, fit)
-    found = found or _by_value(copy, evidence, judged)
+    by_maps = (_by_map(copy, evidence, judged, fit) for fit in _maps(copy, evidence))
+    found = next(filter(None, by_maps), None) or _by_value(copy, evidence, judged)
     found.unsure[f"{copy.source} was not read before them. Watch its stage in these iterations"] = copy.judged & ~judged
     for original in evidence.originals:
         if original.caveat:
@@ -58,6 +58,14 @@ def infer(copy: Copy, evidence: Evidence) -> Inference:
             excused[original.rows] = (found.nowhere | found.breaking)[original.rows]
             found.nowhere[original.rows] = found.breaking[original.rows] = False
     return found
+
+
+def _maps(copy: Copy, evidence: Evidence) -> Iterator[Fit]:
+    cells = Cells.of(copy.readings[0])
+    yield from fits(evidence.likely, evidence.source_shape, cells, copy.visits)
+    # What a guarded load leaves of the tile before can outvote the last tile itself.
+    if (left := leftovers(copy)).any():
+        yield from fits(np.where(left, -1, evidence.likely), evidence.source_shape, cells, copy.visits)
 
 
 def _by_map(copy: Copy, evidence: Evidence, judged: Mask, fit: Fit) -> Inference | None:
@@ -77,9 +85,11 @@ def _by_map(copy: Copy, evidence: Evidence, judged: Mask, fit: Fit) -> Inference
     # Beyond a tensor's edge, kernels put zeros or the identity of a maximum, or clamp the index.
     is_fill = ~inside & ((wide == 0) | np.isinf(wide) | evidence.present)
     differs = judged & ~agrees & ~is_fill
-    spare = differs & _is_spare(copy, inside, agrees)
+    spare = differs & spare_cells(copy, inside, agrees)
     differs &= ~spare
-    guessed = differs & (~fit.pinned | _output_is_right(copy.run)) & (evidence.present | (wide == 0))
+    guessed = differs & (~fit.pinned | output_is_right(copy.run)) & (evidence.present | (wide == 0))
+    if _may_be_the_mistake(copy, evidence, fit):
+        guessed |= differs & (wide == 0)
     nowhere = differs & ~guessed & ~evidence.present
     unsure = {
         "they are off the map, but perhaps on purpose. If they are fill, leave them out with `where`": guessed,
@@ -88,34 +98,32 @@ def _by_map(copy: Copy, evidence: Evidence, judged: Mask, fit: Fit) -> Inference
         ),
     }
     index = np.where(judged & inside & agrees & ~elsewhere, fit.index, evidence.known)
+    index[~inside & leftovers(copy)] = -1
     expected = np.where(is_fill, copy.values, converted(expected, copy.values.dtype))
     return Inference(fit, expected, index, nowhere, differs & ~guessed & ~nowhere, unsure, int(spare.sum()))
 
 
-def _is_spare(copy: Copy, inside: Mask, agrees: Mask) -> Mask:
-    """Shared cells that pad the rows, and those beyond the source's edge that the output shows to be unused."""
-    reading = copy.readings[0]
-    if reading.space != "shared":
-        return np.zeros_like(inside)
-    # Poison is a NaN, which would have spread.
-    run = copy.run
-    judged = [one.values for one in run.at_exit.values() if one.finding and one.finding.expected is not None]
-    outputs = judged or [one.values for name, one in run.at_exit.items() if not is_unchanged(run.at_launch[name], one)]
-    is_unspread = bool(outputs) and all(dtypes.is_float(one.dtype) and np.isfinite(one).all() for one in outputs)
-    spare = ~inside & (_output_is_right(copy.run) | (poisoned(copy.values) & is_unspread))
-    if reading.values.ndim > 1:
-        width = reading.values.shape[-1]
-        filled = (agrees & inside).reshape(-1, width).sum(axis=0)
-        used = np.flatnonzero(8 * filled > filled.max()).max(initial=0) + 1
-        # As in `tile[32][33]` and `tile[64][64 + 8]`. A round width with its last columns unfilled is a mistake.
-        if used & (used - 1) == 0 and width - used <= min(8, used // 2):
-            spare |= np.arange(inside.shape[1]) % width >= used
-    return spare
+def _may_be_the_mistake(copy: Copy, evidence: Evidence, fit: Fit) -> bool:
+    """Whether the map wraps round rows or stands still. A right guard's zeros then seem to lie inside the source."""
+    if len(fit.axes) < len(evidence.source_shape):
+        return True
+    starts, zeros = np.array(fit.starts).T, dtypes.widen(copy.values) == 0
+
+    def only_zeros_move(groups: Iterable[list[int]]) -> bool:
+        pairs = [(rows[0], row) for rows in groups for row in rows[1:]]
+        stands_still = all(np.array_equal(starts[one], starts[other]) for one, other in pairs)
+        return stands_still and any((zeros[one] != zeros[other]).any() for one, other in pairs)
+
+    by_iteration = defaultdict(list)
+    for row, visit in enumerate(copy.visits):
+        by_iteration[visit.iteration].append(row)
+    groupings = (copy.rows_by_block.values(), by_iteration.values())
+    return copy.source in copy.run.at_launch and any(map(only_zeros_move, groupings))
 
 
 def _is_regular(copy: Copy, known: Array, fit: Fit, voters: Mask, strays: Mask) -> bool:
     share = 1 - strays.sum() / max(voters.sum(), 1)
-    if share == 1 or share < _REGULAR_IF_DOUBLED or _output_is_right(copy.run) or _may_gather(copy):
+    if share == 1 or share < _REGULAR_IF_DOUBLED or output_is_right(copy.run) or _may_gather(copy):
         return bool(share == 1)
     blocks = copy.rows_by_block
     # A prefetch has nothing to load in the last iteration, so its buffer keeps what it had.
@@ -127,12 +135,6 @@ def _is_regular(copy: Copy, known: Array, fit: Fit, voters: Mask, strays: Mask) 
         np.isin(known[rows][strays[rows]], fit.index[rows][(voters & ~strays)[rows]]).sum() for rows in blocks.values()
     )
     return bool(share >= _REGULAR or doubled >= max(_REGULAR * (strays & (known >= 0)).sum(), strays.sum() / 4))
-
-
-def _output_is_right(run: Run) -> bool:
-    """The map is only our guess at what was meant. If the kernel works, what breaks the map was meant too."""
-    statuses = {reading.finding.status for reading in run.at_exit.values() if reading.finding}
-    return "right" in statuses and "wrong" not in statuses
 
 
 def _may_gather(copy: Copy) -> bool:
@@ -151,6 +153,8 @@ def _by_value(copy: Copy, evidence: Evidence, judged: Mask) -> Inference:
     wide = dtypes.widen(copy.values)
     may_be_fill = (wide == 0) | np.isinf(wide)
     placed = (evidence.known >= 0) | evidence.followed
+    spare = judged & ~evidence.present & unread_poison(copy)
+    judged = judged & ~spare
     nowhere = judged & ~evidence.present & ~may_be_fill
     rest = judged & ~nowhere & ~placed
     source_dtype = evidence.originals[0].reading.values.dtype
@@ -170,7 +174,7 @@ def _by_value(copy: Copy, evidence: Evidence, judged: Mask) -> Inference:
         )
         unsure[f"{copy.source} has their values, but {reason}. Use `expect`"] = rest & evidence.present
     unsure = {reason: cells & ~nowhere for reason, cells in unsure.items()}
-    return Inference(None, None, evidence.known, nowhere, np.zeros_like(judged), unsure, other_tensor=other)
+    return Inference(None, None, evidence.known, nowhere, np.zeros_like(judged), unsure, int(spare.sum()), other)
 
 
 def _other_tensor(copy: Copy, cells: Mask) -> str | None:

@@ -36,7 +36,7 @@ def about(copy: Copy, evidence: Evidence, found: Inference, formula: str | None)
     elif 2 * (found.index >= 0).sum() > copy.judged.sum():
         yield f"its values come from {copy.source} by no regular map."
     if found.spare:
-        yield f"{plural(found.spare, 'cell')} at the rows' ends or beyond {copy.source} were taken as padding."
+        yield f"has {plural(found.spare, 'unfilled cell')} taken as padding, over all visits."
     if found.nowhere.any():
         yield f"holds {plural(int(found.nowhere.sum()), 'value')} that {copy.source} lacks, over all visits."
     if found.breaking.any():

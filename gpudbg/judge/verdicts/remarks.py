@@ -32,8 +32,13 @@ def remarks(case: Case) -> tuple[str, ...]:
 
 
 def _on_the_bug(case: Case, bad: Event) -> Iterator[str]:
+    finding = None if bad.miscount else bad.readings[bad.having("wrong")[0]].finding
+    is_inferred = finding is not None and finding.formula is not None
+    if is_inferred and not explain.is_race(bad):
+        yield "`from` takes most cells to be as meant. The mistake may be in those, or in what reads the others."
     if bad.stage != "exit" and {exit_of(run).status for run in case.runs if run.at_exit} == {"right"}:
         key = "`at_launch`" if bad.stage == "launch" else "`visits`" if bad.miscount else "`expect`"
+        key = "`from`" if is_inferred else key
         culprit = f"{key} or the stage's place" if explain.is_race(bad) else key
         yield f"The output is right, so the {culprit} may be at fault, rather than the kernel."
     for stage in case.bypassed:
@@ -45,7 +50,7 @@ def _on_the_bug(case: Case, bad: Event) -> Iterator[str]:
     elif bad.stage == "exit" and case.watched:
         covered = case.coverage
         if covered.iterations or (covered.grid and len(covered.blocks) < volume(covered.grid)):
-            yield "What was watched is right, so the error may begin in a block or an iteration that was not."
+            yield "No watched stage is wrong, so the error may begin in a block or an iteration that was not."
     if case.varied is not None and ranking.is_alike_in_both_orders(case, bad):
         yield f"The output also depends on the order of the threads ({case.varied}), but `{bad.stage}` does not."
     if case.varied is None and (steady := reruns.steadiness(case.plain)):

@@ -116,7 +116,8 @@ def _scaled(case: Case, factor: complex) -> Iterator[Pattern]:
     elif ratio == -1:
         yield Pattern("scaled", "the values have the wrong sign")
     else:
-        yield Pattern("scaled", f"the values are {ratio} times the expected ones{_divisor_hint(factor, doubt)}")
+        hint = _divisor_hint(factor, doubt).removeprefix(f", which is {ratio}")
+        yield Pattern("scaled", f"the values are {ratio} times the expected ones{hint}")
         if ratio.denominator == 1 and ratio > 1 and case.evidence.before is None and case.evidence.space == "global":
             yield Pattern("added-to-old", f"or the result was added {ratio} times to an output that is not cleared")
 

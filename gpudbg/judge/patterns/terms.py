@@ -124,7 +124,8 @@ def from_errors(case: Case) -> Iterator[Pattern]:
     if not np.isfinite(error * error).all():
         return
     rank = low_rank(error[:_SIDE, :_SIDE]) if case.evidence.space != "thread" else None
-    if rank and low_rank(wanted[:_SIDE, :_SIDE]) == rank:
+    operands = case.evidence.operands
+    if rank and (low_rank(wanted[:_SIDE, :_SIDE]) == rank or (operands and rank > operands[0].shape[1])):
         return
     if _looks_dropped(*map(centred, (got, wanted))):
         share = float(np.var(centred(error)) / np.var(centred(wanted)))

@@ -12,7 +12,7 @@ from gpudbg.bisection.builds import Builds
 from gpudbg.bisection.oracle import FLAKY_TRIES, Answer, Case, Oracle
 from gpudbg.bisection.probes import CommandProbe, ModelProbe, Probe, Refused
 from gpudbg.bisection.result import Bisection
-from gpudbg.bisection.rules import find_rule
+from gpudbg.bisection.rules import Rule, find_rule
 from gpudbg.bisection.search import Search, Space, round_of
 from gpudbg.bisection.trials import Trials
 from gpudbg.bisection.variants import Variants, shrinkable
@@ -69,7 +69,7 @@ class Bisector:
         try:
             if self._begin():
                 self._search()
-                self._rules = list(self._find_rules())
+                self._rules = self._find_rules()
                 self._try_unoptimised()
         except (Stopped, KeyboardInterrupt):
             if self._confirmed is None:
@@ -146,20 +146,39 @@ class Bisector:
         self.best = case
         self._progress.remark(f"Still fails: {self.variants.describe(case)}")
 
-    def _find_rules(self) -> Iterator[str]:
-        for axis, name in enumerate(self.variants.names):
-            best, start = self.best, self.variants.start.sizes[axis]
-            known = {
-                case.sizes[axis]: answer
-                for case, answer in self._oracle.known().items()
-                if case.with_size(axis, best.sizes[axis]) == best
-            }
+    def _find_rules(self) -> list[str]:
+        best, names = self.best, self.variants.names
+        if self._confirmed != best:
+            return []
+        rules = {axis: rule for axis in range(len(names)) if (rule := self._find_rule(axis))}
 
-            def test(size: int, axis: int = axis) -> Answer:
-                return self._oracle(self.best.with_size(axis, size))
+        def should_fail(case: Case) -> bool:
+            is_larger = all(size >= least for size, least in zip(case.sizes, best.sizes, strict=True))
+            is_covered = all(rule.holds(case.sizes[axis]) for axis, rule in rules.items())
+            return is_larger and is_covered and replace(case, sizes=best.sizes) == best
 
-            if rule := find_rule(best.sizes[axis], start, self._space.legal[axis], known, test):
-                yield rule.text(name)
+        # Each rule was tried on its own size, but they are read together.
+        if any(answer is Answer.PASSES and should_fail(case) for case, answer in self._known().items()):
+            return []
+        return [rule.text(names[axis]) for axis, rule in rules.items()]
+
+    def _find_rule(self, axis: int) -> Rule | None:
+        best, smallest = self.best, self.best.sizes[axis]
+        alike = {case: answer for case, answer in self._known().items() if case.with_size(axis, smallest) == best}
+        return find_rule(
+            smallest,
+            self.variants.start.sizes[axis],
+            self._space.legal[axis],
+            {case.sizes[axis]: answer for case, answer in alike.items()},
+            lambda size: self._oracle(best.with_size(axis, size)),
+            failed={case.sizes[axis] for case, answer in self._glances.known().items() if answer is Answer.FAILS},
+            is_refused=lambda size: replace(best.with_size(axis, size), inputs=None) in self._refused,
+        )
+
+    def _known(self) -> dict[Case, Answer]:
+        """Of both searches. Once stages are watched, a failure at a glance is not known to be the same one."""
+        glances = {case: answer for case, answer in self._glances.known().items() if answer is not Answer.FAILS}
+        return glances | self._oracle.known()
 
     def _try_unoptimised(self) -> None:
         """Without its `-O` a recipe is still optimised, so the search cannot tell whether that flag matters."""

@@ -72,6 +72,8 @@ class ModelProbe:
 
     def _judged(self, capture: Capture) -> Answer:
         assert self._failure is not None
+        if capture.verdict and capture.verdict.fault and capture.verdict.fault.kind == "no-launch":
+            raise Refused
         return self._failure.in_check(capture)
 
     def _needless(self) -> list[Purpose]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from gpudbg.bisection.oracle import Answer
@@ -37,12 +38,23 @@ class Rule:
 
 
 def find_rule(
-    smallest: int, start: int, legal: Legal, known: Mapping[int, Answer], test: Callable[[int], Answer]
+    smallest: int,
+    start: int,
+    legal: Legal,
+    known: Mapping[int, Answer],
+    test: Callable[[int], Answer],
+    *,
+    failed: Collection[int],
+    is_refused: Callable[[int], bool],
 ) -> Rule | None:
-    """None when the size seems not to matter, or no simple rule fits. `start` failed too, with other sizes larger."""
+    """None when the size seems not to matter, or no simple rule fits.
+
+    `known` and `test` change this size alone. `start` and `failed` are where any run failed, whatever else it changed.
+    """
     seen = {start: Answer.FAILS, **known, smallest: Answer.FAILS}
     for _ in range(_MOST_PROBES):
-        rule = next((rule for rule in _rules(smallest) if _fits(rule, seen)), None)
+        fitting = (rule for rule in _rules(smallest) if all(map(rule.holds, failed)) and _fits(rule, seen, is_refused))
+        rule = next(fitting, None)
         if rule is None:
             return None
         trials = [size for size in _trials(rule, smallest, start, legal) if size not in seen]
@@ -60,10 +72,16 @@ def _rules(smallest: int) -> Iterator[Rule]:
             yield from (Rule(least, tile), Rule(least, tile, smallest % tile))
 
 
-def _fits(rule: Rule, seen: Mapping[int, Answer]) -> bool:
-    return all(
-        answer is Answer.NEITHER or rule.holds(size) == (answer is Answer.FAILS) for size, answer in seen.items()
-    )
+def _fits(rule: Rule, seen: Mapping[int, Answer], is_refused: Callable[[int], bool]) -> bool:
+    """A program may take only multiples, and its rule is then about those. Any other gap could hide the true edge."""
+    multiple = math.gcd(*(size for size, answer in seen.items() if answer is not Answer.NEITHER)) or 1
+
+    def agrees(size: int, answer: Answer) -> bool:
+        if answer is Answer.NEITHER:
+            return is_refused(size) and (rule.holds(size) or size % multiple != 0)
+        return rule.holds(size) == (answer is Answer.FAILS)
+
+    return all(agrees(size, answer) for size, answer in seen.items())
 
 
 def _trials(rule: Rule, smallest: int, start: int, legal: Legal) -> list[int]:

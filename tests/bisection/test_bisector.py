@@ -112,6 +112,20 @@ def test_variables_are_switches_and_a_crash_is_no_failure(tmp_path):
     assert (found.params, found.env, found.flaky) == ({"N": 20}, {"FUSE": "1", "SPLIT": "2"}, False)
 
 
+@pytest.mark.parametrize(
+    ("script", "rules"),
+    [
+        ("[ {N} -lt 3 ] || [ {M} -lt 2 ]", ("N >= 3", "M >= 2")),
+        ("[ {N} = 2 ] && exit 2; [ {N} -lt 3 ] || [ {M} -lt 2 ]", ("M >= 2",)),
+        ("[ {N} -lt 3 ] || [ {M} -lt 2 ] || [ {M} = 3 ]", ()),
+    ],
+)
+def test_rules_agree_with_every_run(script, rules, tmp_path):
+    recipe = tmp_path / "r.toml"
+    recipe.write_text('kernel = "k"\n[program]\ncommand = ["true"]\n[params]\nN = 53\nM = 40\n')
+    assert gpudbg.bisect(recipe, backend="cpu", test=script, shrink="N,M").rules == rules
+
+
 def test_a_failure_that_shows_one_run_in_three(tmp_path):
     script = f"echo >> {tmp_path}/{{N}}; [ $(( $(wc -l < {tmp_path}/{{N}}) % 3 )) != 1 ] || [ {{N}} -lt 3 ]"
     found = scripted(tmp_path, f"echo >> {tmp_path}/all; {script}")

@@ -6,14 +6,19 @@ from gpudbg.bisection.search import Search, Space
 from gpudbg.recipe.schema import Legal
 
 
-def stated(rule, start, multiple=1):
+def stated(rule, start, refused="False", otherwise="False", failed=()):
+    def is_refused(size):
+        return eval(refused, {"K": size})
+
     def test(size):
-        return Answer.NEITHER if size % multiple else Answer.FAILS if eval(rule, {"K": size}) else Answer.PASSES
+        if is_refused(size) or eval(otherwise, {"K": size}):
+            return Answer.NEITHER
+        return Answer.FAILS if eval(rule, {"K": size}) else Answer.PASSES
 
     oracle = Oracle(lambda case: test(case.sizes[0]))
     (smallest,) = Search(Case((start,)), Space((Legal(),)), oracle).run().sizes
     known = {case.sizes[0]: answer for case, answer in oracle.known().items()}
-    found = find_rule(smallest, start, Legal(), known, test)
+    found = find_rule(smallest, start, Legal(), known, test, failed=failed, is_refused=is_refused)
     return found and found.text("K")
 
 
@@ -38,7 +43,7 @@ def test_the_planted_rule_is_the_one_stated(rule, start):
 
 
 def test_a_threshold_among_multiples():
-    assert stated("K >= 32", 4096, multiple=16) == "K >= 32"
+    assert stated("K >= 32", 4096, refused="K % 16") == "K >= 32"
 
 
 @pytest.mark.parametrize(("rule", "start"), [("True", 1000), ("K in (5, 9, 11, 1000)", 1000), ("K == 77", 77)])
@@ -47,4 +52,19 @@ def test_no_rule_is_made_up(rule, start):
 
 
 def test_refused_sizes_are_no_evidence():
-    assert stated("True", 4096, multiple=64) is None
+    assert stated("True", 4096, refused="K % 64") is None
+
+
+@pytest.mark.parametrize(
+    ("rule", "others"),
+    [
+        ("K >= 2", {"otherwise": "K == 2"}),
+        ("K >= 2", {"refused": "K == 2"}),
+        ("K >= 3", {"otherwise": "K == 4"}),
+        ("K >= 3", {"failed": [2]}),
+        ("K >= 32", {"otherwise": "K % 16"}),
+        ("K % 16 != 0", {"otherwise": "K == 32"}),
+    ],
+)
+def test_only_passes_bound_a_rule_and_no_run_contradicts_it(rule, others):
+    assert stated(rule, 1000 if "%" in rule else 1024, **others) is None

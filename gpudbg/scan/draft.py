@@ -127,9 +127,10 @@ class Draft:
         inputs = [tensor for tensor in self._tensors if not tensor.use.change]
         if len(inputs) == 2 and all(len(tensor.shape) == 2 for tensor in (*inputs, output)):
             a, b = inputs
-            for shape, suffix in ((b.shape, ""), (b.shape[::-1], ".T")):
-                if a.shape[1] == shape[0] and output.shape == (a.shape[0], shape[1]):
-                    return f"{a.name} @ {b.name}{suffix}"
+            for left, (rows, inner) in ((a.name, a.shape), (f"{a.name}.T", a.shape[::-1])):
+                for right, shape in ((b.name, b.shape), (f"{b.name}.T", b.shape[::-1])):
+                    if inner == shape[0] and output.shape == (rows, shape[1]):
+                        return f"{left} @ {right}"
         return f"a NumPy expression of {listing([tensor.name for tensor in inputs or [output]])}"
 
 

@@ -30,7 +30,8 @@ def element_counts(use: Use, launch: Step, pooled: bool) -> range:
 
 def guess_shape(name: str, counts: range, integers: Mapping[str, int], source: str) -> tuple[str, ...]:
     sizes = {key: value for key, value in integers.items() if value > 1}
-    pitches = [word for word in _factors(name, source) if word in sizes]
+    factors = (word if word in sizes else _definition(word, source) for word in _factors(name, source))
+    pitches = [word for word in factors if word in sizes]
     usual = _USUAL.get(name.upper(), ())
     fitting = [
         axes
@@ -45,6 +46,8 @@ def guess_shape(name: str, counts: range, integers: Mapping[str, int], source: s
         capitals = tuple(axis.upper() for axis in axes)
         return (
             sorted(capitals) == sorted(usual),
+            # A pitch such as `lda` stands for the size that has its value.
+            len(axes) > 1 and bool(pitches) and sizes[pitches[-1]] == sizes[axes[-1]],
             len(axes) > 1 and pitches[-1:] == [axes[-1]],
             len(axes) > 1 and set(axes[1:]) <= set(pitches),
             len(set(axes)) == len(axes),
@@ -59,9 +62,13 @@ def guess_shape(name: str, counts: range, integers: Mapping[str, int], source: s
 def _factors(name: str, source: str) -> list[str]:
     """The names that multiply something where the tensor is first indexed or moved, in order."""
     for subscript, offset in re.findall(rf"\b{re.escape(name)}\s*(?:\[([^\]]*)|\+=?([^;,]*))", source):
-        index = subscript or offset
-        if index.strip().isidentifier() and (defined := re.search(rf"\b{index.strip()}\s*=([^;,]*)", source)):
-            index = defined[1]
+        index = _definition((subscript or offset).strip(), source)
         if factors := re.findall(r"(?<=\*)\s*(\w+)|(\w+)\s*(?=\*)", index):
             return [after or before for after, before in factors]
     return []
+
+
+def _definition(text: str, source: str) -> str:
+    """What a name is first set to. Any other text stays."""
+    defined = re.search(rf"\b{text}\s*=([^;,]*)", source) if text.isidentifier() else None
+    return defined[1].strip() if defined else text

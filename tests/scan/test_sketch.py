@@ -93,3 +93,23 @@ def test_dynamic_shared_memory_is_as_large_as_what_fills_it(fill, shape, tmp_pat
 def test_dynamic_shared_memory_that_may_not_be_read_is_a_comment(fill, is_built_by_user, tmp_path):
     text = sketched(tmp_path, f"{DYNAMIC} {fill} {SYNC}", is_built_by_user=is_built_by_user)
     assert len(buffers(text)) == 1 and all(line.startswith("#") for line in text.splitlines() if line)
+
+
+@pytest.mark.parametrize(
+    ("ending", "expected"),
+    [
+        ("out[t] = sum;", ["sum"]),
+        ("out[t] = sum + r[0];", ["r", "sum"]),
+        ("store(r);", ["r"]),
+        ("for (int i = 0; i < 2; i++) r[i] = sum; store(r);", ["sum"]),
+        ("for (int i = 0; i < 2; i++) r[i] = 2 * r[i]; store(r);", ["r"]),
+        ("r[0] = 0; store(r);", ["r"]),
+        ("sum = 0; out[t] = sum;", []),
+        ("if (t) sum = 0; out[t] = sum;", ["sum"]),
+        ("{ float sum = 1; out[t] = sum; }", []),
+    ],
+)
+def test_after_the_loop_only_what_is_read_later_is_shown(ending, expected, tmp_path):
+    loop = "float r[2], sum = 0; for (int j = 0; j < n; j++) { r[j % 2] = A[j]; sum += r[j % 2]; }"
+    text = sketched(tmp_path, f"{loop} {ending}", "__device__ void store(const float* p) { out[0] = p[1]; }")
+    assert buffers(text.partition("after_loop")[2]) == [f"buffers.{name} = {{}}" for name in expected]

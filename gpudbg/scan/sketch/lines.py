@@ -88,6 +88,13 @@ class Line:
         target = self.names.get(called[1]) if called else None
         return Write(self, target) if target and (target.is_array or f"(&{target.name}" in text) else None
 
+    def reads(self, variable: Variable) -> bool:
+        """Whether it names that memory, other than as the target of a plain assignment."""
+        names = [name for name in NAME.findall(self.text) if name in self.names]
+        own = [name for name in names if self.names[name].memory is variable.memory]
+        assigned = re.match(r"(\w+)@*=(?!=)", _without_subscripts(self.squeezed))
+        return bool(own) and not (assigned and own == [assigned[1]])
+
     def _assignment(self, parts: re.Match[str]) -> Write | None:
         target = next((self.names[name] for name in NAME.findall(parts["target"]) if name in self.names), None)
         if target is None or (target.is_pointer and parts["target"] == target.name):

@@ -84,7 +84,18 @@ class Sketch:
 
     def _results(self, loop: Line) -> list[Variable]:
         writes = (write for write in self._writes if loop in write.line.inside)
-        return [variable for variable in _visible(writes, loop) if variable.space == "thread"]
+        return [each for each in _visible(writes, loop) if each.space == "thread" and self._is_read_after(each, loop)]
+
+    def _is_read_after(self, variable: Variable, loop: Line) -> bool:
+        """What is not is scratch, which a correct change to the loop may leave with other values."""
+        for line in self._lines[self._order[loop] + 1 :]:
+            if loop in line.inside:
+                continue
+            if line.reads(variable):
+                return True
+            if line.write and line.write.target.memory is variable.memory and _replaces_all(line.write, loop):
+                return False
+        return False
 
     def _buffer(self, variable: Variable, at: Line, recent: Sequence[Write]) -> Buffer:
         fill = [write for write in recent if write.target.memory is variable.memory]
@@ -142,6 +153,11 @@ def _visible(writes: Iterable[Write], at: Line) -> list[Variable]:
 def _around(write: Write, at: Line) -> list[Line]:
     """The loops and branches that the write is in, and the line is not."""
     return [outer for outer in write.line.inside if outer not in at.inside]
+
+
+def _replaces_all(write: Write, at: Line) -> bool:
+    """For an array, that takes a loop."""
+    return _is_unconditional([write], at) and (not write.target.is_array or bool(_around(write, at)))
 
 
 def _is_unconditional(fill: Sequence[Write], at: Line) -> bool:

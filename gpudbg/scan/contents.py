@@ -23,7 +23,8 @@ class Contents:
     unwritten: int = 0
     """Cells that still hold the marker."""
     first_unwritten: int | None = None
-    ends_unwritten: bool = False
+    margins: tuple[int, int] = (0, 0)
+    """The unwritten cells before the first written one, and after the last."""
     nan: int = 0
     infinite: int = 0
     all_zero: bool = False
@@ -68,7 +69,7 @@ def summarise(raw: bytes, dtype: DType | None) -> Contents:
         cells=values.size,
         unwritten=int(unwritten.sum()),
         first_unwritten=int(unwritten.argmax()) if unwritten.any() else None,
-        ends_unwritten=bool(unwritten[-1:].any()),
+        margins=(int(unwritten.argmin()), int(unwritten[::-1].argmin())) if written.size else (0, 0),
         nan=int(nan.sum()),
         infinite=int(infinite.sum()),
         all_zero=raw.count(0) == len(raw),

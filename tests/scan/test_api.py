@@ -37,7 +37,17 @@ def test_reused_buffers_and_gaps_that_are_meant_give_no_finding(tmp_path):
     report = scanned("cpu", tmp_path, SOURCES / "meant.cu")
     assert (report.verdict, report.findings) == ("inconclusive", ())
     doubted = [reason.split("`")[1] for reason in report.reasons]
-    assert doubted == ["trailing_mean", "kept", "padded", "points", "interior", "sums", "scattered"]
+    assert doubted == [
+        "trailing_mean",
+        "kept",
+        "padded",
+        "points",
+        "interior",
+        "sums",
+        "scattered",
+        "inner",
+        "triangle",
+    ]
 
 
 def test_each_mistake_gets_its_own_cause(tmp_path):

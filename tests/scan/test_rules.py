@@ -1,11 +1,14 @@
 """Findings from timelines that are written by hand, for what the CPU back end cannot stage."""
 
+import numpy as np
 import pytest
 
 from gpudbg.backends.base import Ended, Entry
 from gpudbg.backends.calls import Call
 from gpudbg.backends.cuda.backend import CudaBackend
 from gpudbg.scan import rules
+from gpudbg.scan.contents import MARKER, summarise
+from gpudbg.scan.rules import outputs
 from gpudbg.scan.timeline import Allocation, Spot, Step, Timeline, Use
 from tests.scan.programs import scanned
 
@@ -58,3 +61,23 @@ def test_a_write_to_the_guard_is_told_at_the_allocation():
     allocation = Allocation(Call("allocate", "cudaMalloc", "a.cu", 4, to=4096, size=100), "y")
     (finding,) = rules.find(Timeline([launch("k", Use("y", 0, Spot(4096, allocation), overrun=8))], ENDED))
     assert (finding.kind, finding.at.line) == ("too-small", 4)
+
+
+@pytest.mark.parametrize(
+    ("shape", "written", "advice"),
+    [
+        ((4, 6, 6), np.s_[1:-1, 1:-1, 1:-1], []),
+        ((6, 11), np.s_[1:-1, 1:9], []),
+        ((5, 10), np.s_[:4, :8], ["The launch"]),
+        ((50,), np.s_[1:33], ["Check that"]),
+        ((5, 9), np.s_[1:, 1:], ["Check that"]),
+    ],
+)
+def test_a_grid_that_fits_an_interior_is_not_too_small(shape, written, advice):
+    dtype = np.dtype(np.float32)
+    values = np.frombuffer(MARKER * 2 * int(np.prod(shape)), dtype).reshape(shape).copy()
+    values[written] = 1
+    use = Use("y", 0, Spot(4096), dtype)
+    copied = summarise(values.tobytes(), dtype)
+    copy = Step(Call("copy", "cudaMemcpy", size=values.nbytes), copied=copied, used_by=(launch("k", use), use))
+    assert [finding.fix[:10] for finding in outputs.findings(Timeline([copy]))] == advice

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from gpudbg.scan.contents import Contents
@@ -11,6 +12,8 @@ from gpudbg.scan.timeline import Step, Timeline, Use
 
 _FEWEST_ZEROS = 16
 """A smaller result may well be a count or a flag."""
+_SMALLEST_TRIANGLE = 4
+"""Rows. A smaller one has as many elements as a wrong stride leaves."""
 _FIX = "Check the kernel's bounds test and its arguments, and that this is the buffer it writes."
 
 
@@ -72,14 +75,29 @@ def _why_meant(copy: Step, found: Contents) -> str | None:
         return "the kernel's arguments give the size that it wrote"
     if use.has_members and (found.first_unwritten or 0) < found.written:
         return "they may be members that are not used"
-    if found.written % launch.threads == 0:
-        return None
+    before, after = found.margins
+    may_lack_threads = found.written % launch.threads == 0
+    # A grid may fit the interior exactly. One that is too small leaves far more at the end than at the start.
+    is_border = before > 0 and after > 0 and (after <= 2 * before or not may_lack_threads)
     reasons = {
-        "each block wrote one": found.written == launch.blocks,
-        "they lie at both ends, as a border does": found.first_unwritten == 0 and found.ends_unwritten,
-        "another argument may say which to write": bool(integers),
+        "each block wrote one": found.written == launch.blocks and not may_lack_threads,
+        "they lie at both ends, as a border does": is_border,
+        "it wrote as many as a triangle of a matrix has": _is_triangle(found, launch),
+        "another argument may say which to write": bool(integers) and not may_lack_threads,
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def _is_triangle(found: Contents, launch: Step) -> bool:
+    """With or without the diagonal, of one matrix or of each in a batch."""
+    has_inner_gaps = found.unwritten > sum(found.margins)
+    return has_inner_gaps and any(
+        found.written == matrices * side * (side + diagonal) // 2
+        for side in (*launch.sizes, math.isqrt(found.cells))
+        if side >= _SMALLEST_TRIANGLE and side * side <= found.cells
+        for matrices in (1, found.cells // (side * side))
+        for diagonal in (1, -1)
+    )
 
 
 def _never_written(copy: Step, found: Contents) -> Finding:
@@ -95,7 +113,8 @@ def _never_written(copy: Step, found: Contents) -> Finding:
 
 
 def _partly_written(copy: Step, found: Contents, launch: Step) -> Finding:
-    is_short = found.written == launch.threads
+    # More threads would not reach a gap at the start.
+    is_short = found.written == launch.threads and found.first_unwritten != 0
     return Finding(
         "partly-written",
         copy.call if copy.after_gap else launch.call,

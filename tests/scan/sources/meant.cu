@@ -23,6 +23,10 @@ __global__ void scatter(const int* index, float* scattered) {
 __global__ void bordered(float* interior, int n) {
   if (threadIdx.x > 0 && threadIdx.x < n - 1) interior[threadIdx.x] = 1;
 }
+__global__ void stencil(float* inner, int n) { inner[(blockIdx.x + 1) * n + threadIdx.x + 1] = 1; }
+__global__ void lower(float* triangle, int n) {
+  if (threadIdx.x <= blockIdx.x) triangle[blockIdx.x * n + threadIdx.x] = 1;
+}
 
 int main() {
   const int n = 32;
@@ -46,4 +50,8 @@ int main() {
   copy_back(y, n);
   scatter<<<1, n>>>(counting<int>(n), y = allocated<float>(n));
   copy_back(y, n);
+  stencil<<<8, 8>>>(y = allocated<float>(100), 10);
+  copy_back(y, 100);
+  lower<<<10, 10>>>(y = allocated<float>(100), 10);
+  copy_back(y, 100);
 }

@@ -43,6 +43,8 @@ _SETUP = [
     for setting in (
         # The libraries' symbols are slow to load, and only a fault needs them.
         "auto-solib-add off",
+        # Where the C library's debug information is installed, reading the loader's doubles the time to start.
+        "debug-file-directory",
         "breakpoint always-inserted on",
         "displaced-stepping off",
         # A call could reach a barrier, and so change the order of the threads.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 import sys
 from importlib import import_module
 from typing import NoReturn
@@ -10,7 +9,7 @@ from typing import NoReturn
 import click
 
 from gpudbg import __version__
-from gpudbg.cli import failures
+from gpudbg.cli import failures, signals
 
 _COMMANDS = {
     "check": "Find the first stage of a kernel where the data is wrong.",
@@ -62,10 +61,7 @@ def gpudbg() -> None:
 
 def main() -> NoReturn:
     """A command returns its exit code."""
-    # All unwind as Ctrl-C does, so that debuggers are closed and captures kept. Only nohup's choice is left alone.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
+    signals.install()
     arguments = sys.argv[1:]
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
     try:

@@ -14,7 +14,7 @@ def check(tmp_path):
     def check(kernel, *lines, launch="grid = 1, block = 64", params="", **options):
         machine.tool("gdb")
         head = f"""kernel = "{kernel}"
-            program.sources = ["{SOURCE}"]
+            program = {{ sources = ["{SOURCE}"], cwd = "{SOURCE.parent}" }}
             harness = {{ {launch} }}
             params = {{ {params} }}
             [tensors]"""

@@ -53,6 +53,8 @@ def watch_reversed(runner: Runner, shown: Run, watched: list[Run]) -> None:
         return
     for run in watched:
         _in_the_opposite_order(runner, replace(_like(runner, run), reverse=not run.reverse))
+    if watched:
+        provenance.trace(runner.recipe, runner.capture)
 
 
 def _has_changing_buffer(run: Run) -> bool:
@@ -109,7 +111,6 @@ def code_inputs(runner: Runner, watched: list[Run]) -> None:
     """For `from` buffers, when the real inputs have too many equal values to show where each came from."""
     if not watched or any(run.fault or run.cut_short for run in watched):
         return
-    provenance.trace(runner.recipe, runner.capture)
     for codes in provenance.index_passes(runner.recipe, runner.capture):
         for run in watched:
             plan = _like(runner, run)
@@ -131,12 +132,8 @@ def poison(runner: Runner, shown: Run, plan: Plan, watched: list[Run]) -> None:
     suspects = [run for run in watched if _may_hold_unset_shared(run)] if runner.backend.on_gpu else []
     if suspects and volume(shown.launch.grid) <= _MOST_BLOCKS_FOR_SLOW_TOOLS:
         plan = replace(_like(runner, suspects[-1]), poison_shared=True)
-    else:
-        has_passed = not (failed(shown) or any(map(has_wrong_visit, watched)))
-        # One who names the blocks wants a quick look.
-        hunches = _zeros_at_launch(shown) if has_passed and not runner.recipe.blocks else []
-        if outputs.keys().isdisjoint([*_perhaps_unwritten(shown), *hunches]):
-            return
+    elif outputs.keys().isdisjoint(_perhaps_unwritten(runner, shown, watched)):
+        return
     poisoned = {name: _poisoned(reading.values) for name, reading in outputs.items()}
     runner.carry_out(replace(plan, purpose="poison", reverse=shown.reverse, overwrite={**plan.overwrite, **poisoned}))
 
@@ -147,16 +144,17 @@ def _like(runner: Runner, run: Run) -> Plan:
     return Plan(run.purpose, run.method, stages, run.blocks, run.iterations, overwrite=inputs, reverse=run.reverse)
 
 
-def _perhaps_unwritten(run: Run) -> Iterator[str]:
+def _perhaps_unwritten(runner: Runner, run: Run, watched: list[Run]) -> Iterator[str]:
+    """Each test goes through whole tensors, so the later ones are made only if they are asked for."""
     yield from reruns.right_from_the_start(run)
     yield from (name for name, after in run.at_exit.items() if is_wrong_where_unchanged(run.at_launch[name], after))
     yield from reruns.unchanged_and_small(run)
-
-
-def _zeros_at_launch(run: Run) -> list[str]:
-    """New memory often holds zeros by luck, which passes a sum into it and a zero that is never stored."""
-    small = {name: one.values for name, one in run.at_launch.items() if one.values.nbytes <= _MOST_BYTES_ON_A_HUNCH}
-    return [name for name, values in small.items() if not dtypes.bits(values).any()]
+    # One who names the blocks wants a quick look.
+    if not (runner.recipe.blocks or failed(run) or any(map(has_wrong_visit, watched))):
+        # New memory often holds zeros by luck, which passes a sum into it and a zero that is never stored.
+        for name, before in run.at_launch.items():
+            if before.values.nbytes <= _MOST_BYTES_ON_A_HUNCH and not dtypes.bits(before.values).any():
+                yield name
 
 
 def _is_output(before: Reading, after: Reading) -> bool:

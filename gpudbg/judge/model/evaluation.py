@@ -232,7 +232,7 @@ def _wide(values: Array) -> dtypes.DType:
 
 
 def _numbers(result: Any, key: str, place: str) -> Array:
-    if np.any(getattr(result, "mask", False) if isinstance(result, np.ndarray) else False):
+    if isinstance(result, np.ndarray) and np.ma.is_masked(result):
         raise InputError(
             f"`{key}` gives masked values", place=place, hint="Fill them, and leave them out with `where`."
         )

@@ -15,7 +15,7 @@ from gpudbg.judge.provenance.evidence import Copy, Evidence, in_tensor
 from gpudbg.judge.provenance.fitting import Cells, Fit, fits
 from gpudbg.judge.provenance.lineage import settled
 from gpudbg.judge.provenance.matching import converted, same
-from gpudbg.judge.provenance.spare import leftovers, output_is_right, spare_cells, unread_poison
+from gpudbg.judge.provenance.spare import leftovers, output_is_right, spare_cells, spare_cells_without_map
 
 _REGULAR = 0.9
 """The share of cells that a map must explain before the others count as breaking it."""
@@ -153,7 +153,7 @@ def _by_value(copy: Copy, evidence: Evidence, judged: Mask) -> Inference:
     wide = dtypes.widen(copy.values)
     may_be_fill = (wide == 0) | np.isinf(wide)
     placed = (evidence.known >= 0) | evidence.followed
-    spare = judged & ~evidence.present & unread_poison(copy)
+    spare = judged & ~evidence.present & spare_cells_without_map(copy)
     judged = judged & ~spare
     nowhere = judged & ~evidence.present & ~may_be_fill
     rest = judged & ~nowhere & ~placed

@@ -23,10 +23,10 @@ def spare_cells(copy: Copy, inside: Mask, agrees: Mask) -> Mask:
     reading = copy.readings[0]
     if reading.space != "shared":
         return np.zeros_like(inside)
-    spare = unread_poison(copy) | (~inside & output_is_right(copy.run))
-    if _is_all_right(copy.run):
-        # On a GPU, unfilled cells hold whatever was there.
-        spare |= ~_changing(copy)
+    outputs = _outputs(copy.run)
+    # On a GPU, unfilled cells hold whatever was there, and not poison.
+    spare = ~_changing(copy) if _are_right(outputs) else _unread_poison(copy, outputs)
+    spare |= ~inside & output_is_right(copy.run)
     if reading.values.ndim > 1:
         width = reading.values.shape[-1]
         filled = (agrees & inside).reshape(-1, width).sum(axis=0)
@@ -37,13 +37,20 @@ def spare_cells(copy: Copy, inside: Mask, agrees: Mask) -> Mask:
     return spare
 
 
-def unread_poison(copy: Copy) -> Mask:
-    """Unwritten cells that the output shows to be unused, by being right or by having none of the poison's NaN."""
+def spare_cells_without_map(copy: Copy) -> Mask:
+    if copy.readings[0].space != "shared":
+        return np.zeros_like(copy.judged)
+    return _unread_poison(copy, _outputs(copy.run))
+
+
+def _unread_poison(copy: Copy, outputs: list[Reading]) -> Mask:
+    """Unwritten cells that the outputs show to be unused, by being right or by having none of the poison's NaN."""
     unwritten = poisoned(copy.values) & ~_changing(copy)
-    outputs = [one.values for one in _outputs(copy.run)]
-    is_unspread = bool(outputs) and all(dtypes.is_float(one.dtype) and np.isfinite(one).all() for one in outputs)
-    is_unused = _is_all_right(copy.run) or (is_unspread and dtypes.is_float(copy.values.dtype))
-    return unwritten & (is_unused and copy.readings[0].space == "shared" and not unwritten[copy.judged].all())
+    is_unspread = bool(outputs) and all(
+        dtypes.is_float(one.values.dtype) and np.isfinite(one.values).all() for one in outputs
+    )
+    is_unused = _are_right(outputs) or (is_unspread and dtypes.is_float(copy.values.dtype))
+    return unwritten & (is_unused and not unwritten[copy.judged].all())
 
 
 def leftovers(copy: Copy) -> Mask:
@@ -63,8 +70,8 @@ def _outputs(run: Run) -> list[Reading]:
     ]
 
 
-def _is_all_right(run: Run) -> bool:
-    return set(map(status_of, _outputs(run))) == {"right"}
+def _are_right(outputs: list[Reading]) -> bool:
+    return set(map(status_of, outputs)) == {"right"}
 
 
 def _changing(copy: Copy) -> Mask:

@@ -78,9 +78,9 @@ def test_infinity_that_is_worked_out_in_place_is_no_fill(tmp_path):
     assert finding.kind == "non-finite"
 
 
-def test_a_scan_is_clean_only_if_no_launch_was_passed_over(tmp_path):
+def test_a_kernel_that_starts_inlined_is_not_passed_over(tmp_path):
     report = scanned("cpu", tmp_path, SOURCES / "faults.cu", "nothing")
-    assert report.verdict == ("clean" if report.coverage.examined == 2 else "inconclusive")
+    assert (report.verdict, report.coverage.examined) == ("clean", 2)
 
 
 def test_a_scan_that_skips_launches_says_so_and_is_not_clean(tmp_path):

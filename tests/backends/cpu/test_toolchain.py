@@ -69,10 +69,18 @@ def test_what_is_not_compiled_is_not_refused(tmp_path):
     assert subprocess.run([build(source_with(tmp_path, text))]).returncode == 5
 
 
-@pytest.mark.parametrize("line", ["return cudnt;", "return norm;", "CUDA_CHECK(0);", '#include "cuda_utils.h"'])
-def test_the_users_own_error_stays_a_failed_build(tmp_path, line):
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [
+        ("return cudnt;", "cudnt"),
+        ("return norm;", "norm"),
+        ("CUDA_CHECK(0);", "CUDA_CHECK"),
+        ('#include "cuda_utils.h"', "cuda_utils"),
+    ],
+)
+def test_the_users_own_error_stays_a_failed_build(tmp_path, line, named):
     source = source_with(tmp_path, f"int main() {{\n  {line}\n  cudaGraph_t later;\n}}\n")
-    with pytest.raises(ToolError, match="the build failed") as failure:
+    with pytest.raises(ToolError, match=f"(?s)the build failed.*{named}") as failure:
         build(source)
     assert failure.value.place == f"{source}:2"
 

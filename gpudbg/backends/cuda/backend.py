@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+import os
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -42,7 +45,7 @@ class CudaBackend:
         self.debugger = tools.debugger_words(debugger, "cuda-gdb", *folders)
 
     def requirements(self) -> list[Requirement]:
-        names = ", ".join(dict.fromkeys(name for name, _ in _gpus())) or None
+        names = ", ".join(dict.fromkeys(listed_by_driver() or [name for name, _ in _gpus()])) or None
         return [
             Requirement(GPU, names, "Check that `nvidia-smi` lists an NVIDIA GPU, or use --backend cpu."),
             Requirement("nvcc", self._nvcc, _TOOLKIT, "build"),
@@ -75,6 +78,17 @@ class CudaBackend:
         # Blocks that come before the watched ones stop only as they start.
         stops = len(waves) * visits * _STOPS_A_VISIT + 4 * max(waves, default=0)
         return _START_SECONDS + stops * stop + len(blocks) * visits * threads * _READ_SECONDS_A_THREAD
+
+
+def listed_by_driver(root: Path = Path("/")) -> list[str]:
+    """Far sooner than nvidia-smi. A container sees the host's list, but has device files only for its own GPUs."""
+    names = []
+    for file in root.glob("proc/driver/nvidia/gpus/*/information"):
+        with contextlib.suppress(OSError):
+            facts = dict(re.findall(r"^([^:\n]+):\s*(.*)", file.read_text(errors="replace"), re.MULTILINE))
+            if os.access(root / f"dev/nvidia{facts.get('Device Minor')}", os.R_OK | os.W_OK):
+                names.append(facts.get("Model", "NVIDIA"))
+    return names
 
 
 def _gpus() -> list[tuple[str, str]]:

@@ -19,6 +19,7 @@ from gpudbg.judge.comparison.tolerance import Tolerance, parse_precision
 from gpudbg.judge.patterns import Evidence, diagnose
 from gpudbg.judge.patterns.case import show
 from gpudbg.verdict import Coverage, FirstBad, Verdict
+from gpudbg.wording import plural
 
 _MOVED = ("transposed", "shifted", "wrong-stride", "swizzled", "stale")
 
@@ -127,7 +128,7 @@ def _judge(name: str, actual: Array, expected: Array, tolerance: Tolerance, othe
     elif (odd := _count_non_finite(expected)) == expected.size:
         finding.doubts = ("Every value is NaN or infinite, in both arrays. Check the reference.",)
     elif odd:
-        finding.remarks = (f"Both arrays are NaN or infinite in {whereabouts.plural(odd, 'cell')}.",)
+        finding.remarks = (f"Both arrays are NaN or infinite in {plural(odd, 'cell')}.",)
     return finding
 
 

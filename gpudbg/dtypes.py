@@ -20,6 +20,9 @@ Array = NDArray[Any]
 Mask = NDArray[np.bool_]
 DType = np.dtype[Any]
 
+POISON = 0xFF
+"""All ones is a NaN in nearly every floating-point type, with a payload that no arithmetic gives."""
+
 _SPELLINGS = {
     "bool": "",
     "int8": "i8 s8 char",

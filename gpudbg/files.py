@@ -11,11 +11,36 @@ from typing import BinaryIO
 
 from gpudbg.errors import InputError, ToolError
 
+_USERS_WORK = {
+    "a recipe": (".toml",),
+    "a source file": (".cu", ".cuh", ".hip", ".h", ".hpp", ".c", ".cc", ".cpp", ".cxx", ".py"),
+    "a capture": (".gpudbg",),
+    "an array file": (".npy", ".npz"),
+}
+
 
 def cache_folder() -> Path:
     if chosen := os.environ.get("GPUDBG_CACHE"):
         return Path(chosen).absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpudbg"
+
+
+@contextlib.contextmanager
+def writing_to_cache() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ToolError(
+            f"cannot write to the cache {cache_folder()}: {error.strerror}",
+            hint="Make room there, or set GPUDBG_CACHE to another folder.",
+        ) from error
+
+
+def spare_users_work(path: Path, own_suffix: str = "") -> None:
+    """A slip in an output's name must not cost a recipe, a source or a result of another kind."""
+    kind = next((kind for kind, suffixes in _USERS_WORK.items() if path.suffix in suffixes), None)
+    if kind and path.suffix != own_suffix and path.is_file():
+        raise InputError(f"{path} exists, and has the name of {kind}", hint="Choose another name.")
 
 
 def require_writable(path: Path) -> None:

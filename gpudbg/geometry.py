@@ -4,10 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Dim3 = tuple[int, int, int]
 Space = Literal["global", "shared", "thread"]
+BANKS, BANK_BYTES = 32, 4
+"""Of shared memory."""
+
+
+class Dim(NamedTuple):
+    """As an expression sees `gridDim` and `blockDim`."""
+
+    x: int
+    y: int
+    z: int
 
 
 def padded(numbers: Sequence[int], fill: int) -> Dim3:

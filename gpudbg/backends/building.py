@@ -16,7 +16,7 @@ from pathlib import Path
 from gpudbg import __version__, include
 from gpudbg.backends.base import Build
 from gpudbg.errors import InputError, ToolError
-from gpudbg.files import cache_folder
+from gpudbg.files import cache_folder, writing_to_cache
 from gpudbg.mi import children
 from gpudbg.source.shadow import write_shadow
 from gpudbg.source.tree import SourceTree
@@ -131,14 +131,9 @@ def _values_of(option: str, flags: Sequence[str]) -> Iterator[str]:
 
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    try:
+    with writing_to_cache():
         folder.mkdir(parents=True, exist_ok=True)
         lock = (folder / "lock").open("w")
-    except OSError as error:
-        raise ToolError(
-            f"cannot write to the cache {folder.parent}: {error.strerror}",
-            hint="Make room there, or set GPUDBG_CACHE to another folder.",
-        ) from error
     with lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield

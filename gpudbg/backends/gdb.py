@@ -11,7 +11,7 @@ import tempfile
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -201,6 +201,12 @@ class GdbTarget(ABC):
     def threads(self) -> list[str]:
         listed = self.debugger.ask("-thread-list-ids").record.text
         return sorted(set(re.findall(r'\bthread-id="(\d+)"', listed)), key=int)
+
+    def stacks(self) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+        """Each host thread and its frames, with that thread selected."""
+        for thread in self.threads():
+            reply = self.debugger.send([f"-thread-select {thread}", "-stack-list-frames 0 80"])[-1]
+            yield thread, reply.fields.get("stack", [])
 
     def is_host_memory(self, address: int) -> bool:
         """Whether the program itself can read there. Ranges that the driver only reserves cannot be read."""

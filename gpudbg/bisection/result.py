@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import msgspec
 
-from gpudbg.judge.whereabouts import plural
 from gpudbg.recipe.schema import Inputs, Param
 from gpudbg.verdict import Verdict
-from gpudbg.wording import assignments
+from gpudbg.wording import assignments, plural
 
 
 class Bisection(msgspec.Struct, frozen=True):

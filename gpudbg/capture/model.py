@@ -25,9 +25,6 @@ index   the inputs replaced by index codes, to show where values come from
 LAST_ITERATION = 2**32 - 1
 """Ends a range of iterations that has no end."""
 
-POISON = 0xFF
-"""All ones is a NaN in nearly every floating-point type, with a payload that no arithmetic gives."""
-
 
 @dataclass
 class Finding:

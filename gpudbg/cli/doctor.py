@@ -15,7 +15,7 @@ from gpudbg.backends.base import Backend
 from gpudbg.cli.options import File, backend_option, debugger_option, json_option
 from gpudbg.cli.status import StatusLine
 from gpudbg.errors import InputError, ToolError
-from gpudbg.files import cache_folder, replacing
+from gpudbg.files import cache_folder, replacing, spare_users_work
 
 _ESSENTIAL = ("build", "run")
 _COLOURS = {"ok": "green", "failed": "red"}
@@ -81,6 +81,7 @@ def _test(backend: Backend, debugger: tuple[str, ...] | None, transcript: Path |
         transcript = cache_folder() / f"self-test-{backend.name}.mi"
         with contextlib.suppress(OSError):
             transcript.parent.mkdir(parents=True, exist_ok=True)
+    spare_users_work(transcript)
     with replacing(transcript) as file:
         found = (f"# {need.name}: {need.found}\n" for need in backend.requirements())
         file.write("".join([f"# gpudbg {__version__}, {backend.name} back end\n", *found]).encode(errors="replace"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from pathlib import Path
 
 import click
@@ -13,7 +14,7 @@ from gpudbg.cli.status import StatusLine
 from gpudbg.errors import InputError
 from gpudbg.files import replacing, require_writable
 from gpudbg.investigate.options import Options
-from gpudbg.scan.draft import Draft
+from gpudbg.scan.draft import FirstRecipe
 from gpudbg.scan.program import Request
 
 
@@ -42,13 +43,14 @@ def command(
         _require_free(output, force)
     options = Options(backend, timeout=timeout, debugger=debugger, transcript=transcript)
     with StatusLine() as progress:
-        draft = Draft(Request.parse(words, flags, Path.cwd()), options, progress, kernel)
+        draft = FirstRecipe(Request.parse(words, flags, Path.cwd()), options, progress, kernel)
     output = output or Path(re.sub(r"\W+", "_", draft.kernel.rpartition("::")[2]) + ".toml")
     _require_free(output, force)
     text = draft.text(output.absolute())
     with replacing(output) as file:
         file.write(text.encode(errors="surrogateescape"))
-    click.echo(f"Wrote {output}. Check its guesses, give the output an `expect`, and run:\n  gpudbg check {output}")
+    click.echo(f"Wrote {output}. Check its guesses, give the output an `expect`, and run:")
+    click.echo(f"  gpudbg check {shlex.quote(str(output))}")
     return 0
 
 

@@ -37,6 +37,9 @@ debugger_option = click.option(
 timeout_option = click.option(
     "--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS", show_default=True, help="For each run."
 )
+transcript_option = click.option(
+    "--transcript", type=File, metavar="FILE", help="Append the exchange with the debugger to FILE."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 _RUN_OPTIONS = (
@@ -51,7 +54,7 @@ _RUN_OPTIONS = (
     click.option("--repeat", type=int, default=1, metavar="N", help="Run N times, to tell steady from varying."),
     timeout_option,
     debugger_option,
-    click.option("--transcript", type=File, metavar="FILE", help="Append the exchange with the debugger to FILE."),
+    transcript_option,
 )
 
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from gpudbg.investigate.preview import Item, Preview
-from gpudbg.judge.whereabouts import plural
-from gpudbg.wording import short_place, shortened
+from gpudbg.wording import plural, short_place, shortened
 
 
 def describe(preview: Preview) -> str:

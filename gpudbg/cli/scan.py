@@ -10,14 +10,13 @@ from pathlib import Path
 
 import click
 
-from gpudbg.cli.options import File, backend_option, debugger_option, json_option, timeout_option
+from gpudbg.cli.options import backend_option, debugger_option, json_option, timeout_option, transcript_option
 from gpudbg.cli.status import StatusLine
 from gpudbg.investigate.options import Options
-from gpudbg.judge.whereabouts import plural
 from gpudbg.scan.api import scan
 from gpudbg.scan.program import Request
 from gpudbg.scan.report import Event, Report
-from gpudbg.wording import on_one_line, relative_place
+from gpudbg.wording import on_one_line, plural, relative_place
 
 _FIRST_EVENTS, _LAST_EVENTS = 16, 8
 _COLOURS = {"clean": "green", "inconclusive": "yellow"}
@@ -25,7 +24,7 @@ _COLOURS = {"clean": "green", "inconclusive": "yellow"}
 
 def program_options(command: Callable[..., int]) -> Callable[..., int]:
     for option in (
-        click.option("--transcript", type=File, metavar="FILE", help="Append the exchange with the debugger to FILE."),
+        transcript_option,
         debugger_option,
         timeout_option,
         backend_option,
@@ -70,8 +69,7 @@ def command(
 
 def _lines(report: Report) -> Iterator[str]:
     yield from _timeline(report.timeline)
-    count = report.coverage.launches
-    launches = f"{count:,} launch{'' if count == 1 else 'es'} followed on {report.backend}"
+    launches = f"{plural(report.coverage.launches, 'launch')} followed on {report.backend}"
     verdict = click.style(report.verdict, _COLOURS.get(report.verdict, "red"), bold=True)
     yield f"{verdict}   {plural(len(report.findings), 'finding') if report.findings else 'no finding'}, {launches}"
     for found in report.findings:

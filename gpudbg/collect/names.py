@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from gpudbg.capture.model import Launch
+from gpudbg.geometry import Dim
 from gpudbg.recipe.schema import Recipe
 
 
-class _Dim(NamedTuple):
-    x: int
-    y: int
-    z: int
-
-
 def launch_names(recipe: Recipe, launch: Launch) -> dict[str, Any]:
-    return {"gridDim": _Dim(*launch.grid), "blockDim": _Dim(*launch.block), **recipe.params, **launch.scalars}
+    return {"gridDim": Dim(*launch.grid), "blockDim": Dim(*launch.block), **recipe.params, **launch.scalars}

@@ -9,10 +9,10 @@ from pathlib import Path
 from gpudbg import dtypes
 from gpudbg.backends.cuda import racecheck
 from gpudbg.backends.symbols import unqualified_name
-from gpudbg.capture.model import POISON, Capture, Reading, Run
+from gpudbg.capture.model import Capture, Reading, Run
 from gpudbg.collect.plan import Plan, inputs_of
 from gpudbg.collect.run import is_input
-from gpudbg.dtypes import Array
+from gpudbg.dtypes import POISON, Array
 from gpudbg.errors import ToolError
 from gpudbg.geometry import volume
 from gpudbg.investigate.runner import Runner

@@ -186,6 +186,7 @@ class Runner:
     def _start_early(self, plan: Plan) -> None:
         try:
             self._early = self.latest = LiveRun(self.recipe, self.subject(plan.method), plan)
+            self.progress.doing(_JUDGING)
             self._heed_interrupt()
             self._start(self._early)
         except GpudbgError:

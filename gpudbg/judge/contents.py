@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from gpudbg import dtypes
-from gpudbg.capture.model import POISON, Reading
-from gpudbg.dtypes import Array, Mask
+from gpudbg.capture.model import Reading
+from gpudbg.dtypes import POISON, Array, Mask
 
 
 def poisoned(values: Array) -> Mask:

@@ -11,8 +11,8 @@ from gpudbg.capture.model import Launch, Reading, Run, Visit
 from gpudbg.dtypes import Mask
 from gpudbg.geometry import Dim3, launch_order, show, volume
 from gpudbg.judge.sequence import Event
-from gpudbg.judge.whereabouts import plural
 from gpudbg.verdict import Coverage
+from gpudbg.wording import plural
 
 
 def present(reading: Reading, arrived: Mask | None, judged: Mask | None) -> Mask | None:

@@ -23,9 +23,9 @@ from gpudbg.judge.model.evaluation import Model, Scope, Unread
 from gpudbg.judge.model.expectation import Moment, both
 from gpudbg.judge.model.sums import Call
 from gpudbg.judge.patterns import Evidence, Sibling, Source, Sum, diagnose
-from gpudbg.judge.whereabouts import plural
 from gpudbg.recipe.schema import Buffer
 from gpudbg.verdict import Pattern
+from gpudbg.wording import plural
 
 _MOST_OTHER_VISITS = 32
 _MOST_SUMS = 4
@@ -140,6 +140,8 @@ def _with_expression(evidence: Evidence, model: Model, text: str, judged: Judged
     again = model.quiet()(again)
     if judged.value.terms:
         evidence = dataclasses.replace(evidence, sums=lambda: _sums(model, text, evidence.actual.size, again))
+    else:
+        evidence = dataclasses.replace(evidence, has_no_sums=bool(model.uses(text)))
     copies = model.copied_from(text)
     if evidence.source is not None or (copies is None and judged.value.terms) or len(copies or ()) > 1:
         return evidence

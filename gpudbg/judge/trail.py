@@ -10,12 +10,12 @@ import numpy as np
 from gpudbg import dtypes
 from gpudbg.capture.model import Capture, Reading, Run, Visit
 from gpudbg.dtypes import Mask
+from gpudbg.geometry import BANK_BYTES, BANKS
 from gpudbg.judge import contents
 from gpudbg.judge.provenance.evidence import passes_of
 from gpudbg.judge.provenance.lineage import DEPTH, Lineage, was_read
 from gpudbg.judge.provenance.matching import locate, same
 
-_BANKS, _BANK_BYTES = 32, 4
 _MOST_CELLS_TO_GUESS_AMONG = 1 << 18
 """The TUI asks for a trail at each move of the cursor."""
 
@@ -91,7 +91,7 @@ def _step(run: Run, cell: _Cell, tensor_stage: str, *, guess: bool) -> Step:
     elif reading.space == "shared":
         # The array's own address is not kept, so banks count from its first byte.
         byte = cell.at * dtypes.bit_width(reading.values.dtype) // 8
-        place += f" (byte {byte}, bank {byte // _BANK_BYTES % _BANKS})"
+        place += f" (byte {byte}, bank {byte // BANK_BYTES % BANKS})"
     elif len(index) > 1:
         place += f" (element {cell.at})"
     value = contents.number(cell.value[0]) if cell.is_read else "not read"

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpudbg.dtypes import Array, Mask
 from gpudbg.geometry import Space
+from gpudbg.wording import listing, plural
 
 _MOST_RUNS = 4
 
@@ -26,14 +27,6 @@ def describe(wrong: Mask, space: Space, wave_size: int = 32) -> str:
         ["element"] if wrong.ndim == 1 else [*(f"axis-{axis} slice" for axis in range(wrong.ndim - 2)), "row", "column"]
     )
     return _by_axes(wrong, nouns, wrong.size)
-
-
-def listing(words: Sequence[str]) -> str:
-    return words[0] if len(words) == 1 else f"{', '.join(words[:-1])} and {words[-1]}"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def numbered(hit: Mask, noun: str, *, from_end: bool = False) -> str:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 from pygdbmi import gdbmiparser
@@ -27,13 +28,10 @@ class Record:
     token: int | None = None
     text: str = ""
     """A stream's text, or a record's fields as they were sent. `fields` parses them, which is slow."""
-    _parsed: list[dict[str, Any]] = field(default_factory=list, repr=False, compare=False)
 
-    @property
+    @cached_property
     def fields(self) -> dict[str, Any]:
-        if not self._parsed:
-            self._parsed.append(_parse_fields(self.text))
-        return self._parsed[0]
+        return _parse_fields(self.text)
 
 
 def parse(line: str) -> Record:

@@ -13,8 +13,8 @@ from rich.text import Text
 
 from gpudbg import dtypes
 from gpudbg.dtypes import Array
+from gpudbg.geometry import BANK_BYTES
 from gpudbg.view import numbers, palette
-from gpudbg.view.orders import BANK_BYTES
 from gpudbg.view.palette import FIRST_ERROR, FIRST_SHADE, LOOKS, RIGHT, RIGHT_LOOK, SHADES, Look
 from gpudbg.view.sheet import Kind, Layer
 from gpudbg.view.viewport import GAP, Viewport, map_names

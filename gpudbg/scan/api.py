@@ -10,7 +10,6 @@ from gpudbg.backends.base import Ended
 from gpudbg.backends.calls import Call
 from gpudbg.backends.cuda.visibility import HiddenGpus
 from gpudbg.investigate.options import Options
-from gpudbg.judge.whereabouts import listing
 from gpudbg.progress import Progress
 from gpudbg.scan import rules
 from gpudbg.scan.events import events
@@ -20,6 +19,7 @@ from gpudbg.scan.record import Watch
 from gpudbg.scan.report import Coverage, Found, Report
 from gpudbg.scan.timeline import Step, Timeline
 from gpudbg.verdict import Outcome
+from gpudbg.wording import listing
 
 
 def scan(

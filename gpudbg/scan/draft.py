@@ -10,8 +10,8 @@ from pathlib import Path
 
 from gpudbg.errors import InputError
 from gpudbg.investigate.options import Options
-from gpudbg.judge.whereabouts import listing
 from gpudbg.progress import Progress
+from gpudbg.recipe.write import literal
 from gpudbg.scan import rules, shapes
 from gpudbg.scan.program import Program, Request
 from gpudbg.scan.record import Watch
@@ -23,6 +23,7 @@ from gpudbg.scan.timeline import Step, Timeline, Use
 from gpudbg.source import kernels
 from gpudbg.source.python import python_kernel
 from gpudbg.source.tree import SourceTree
+from gpudbg.wording import listing
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class _Tensor:
         return _tensor_name(self.use)
 
 
-class Draft:
+class FirstRecipe:
     def __init__(self, request: Request, options: Options, progress: Progress, kernel: str | None = None) -> None:
         program = Program(request, options, progress)
         timeline = program.record(Watch(kernel), 0 if kernel else None)
@@ -95,7 +96,7 @@ class Draft:
             yield f"sources = {_listed([os.path.relpath(file, folder) for file in sources])}"
         for key, words in (("flags", request.flags), ("args" if request.sources else "command", request.words)):
             if words:
-                yield f"{key} = {_listed([word.replace('{', '{{').replace('}', '}}') for word in words])}"
+                yield f"{key} = {_listed(list(map(literal, words)))}"
         if (cwd := os.path.relpath(request.cwd, folder)) != ".":
             yield f"cwd = {quoted(cwd)}"
         scalars = [

@@ -7,10 +7,10 @@ import itertools
 import msgspec
 
 from gpudbg.geometry import show
-from gpudbg.judge.whereabouts import listing
 from gpudbg.scan.finding import named
 from gpudbg.scan.report import Event
 from gpudbg.scan.timeline import Spot, Step, Timeline
+from gpudbg.wording import listing
 
 _SHOWN = (
     "allocate",

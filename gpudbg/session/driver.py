@@ -88,6 +88,7 @@ class Driver:
         """None when it was interrupted before the first case had failed. What is on screen stays."""
         session = self._session
         self._bisector = Bisector(session.book().reread().recipe, request, session.options, self._progress)
+        self._end_live_run()
         if session.interrupted:
             self._bisector.interrupt()
         try:
@@ -151,13 +152,17 @@ class Driver:
         session = self._session
         book = session.book().reread()
         investigation = Investigation(book.recipe, session.options, self._progress)
-        if stepper := self._stepper:
-            stepper.live.cut_short(_KILLED)
-            self._publish(stepper, session.browser.here().spot)
+        self._end_live_run()
         session.workbook, self._investigation = book, investigation
         if session.interrupted:
             investigation.interrupt()
         return investigation
+
+    def _end_live_run(self) -> None:
+        """A GPU takes one debugger at a time."""
+        if stepper := self._stepper:
+            stepper.live.cut_short(_KILLED)
+            self._publish(stepper, self._session.browser.here().spot)
 
     def _start(self, block: Dim3 | None) -> Stepper | None:
         """None when it was interrupted."""
@@ -207,6 +212,7 @@ class Driver:
         raw, halt = investigation.capture, stepper.halt
         if halt is None:
             self.close()
+        run.fault = investigation.runner.programs.placed(run.fault)
         if whereabouts := (halt.place if halt else None) or run.fault:
             _add_source(investigation, whereabouts.file)
         session.halt = halt

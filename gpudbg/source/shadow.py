@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpudbg.errors import ToolError
+from gpudbg.files import writing_to_cache
 from gpudbg.source.flags import join_flag, split_flags
 from gpudbg.source.tree import INCLUDE, SourceTree
 
@@ -51,12 +51,9 @@ def write_shadow(
     for file, text in {**tree.files, **{tree.known_as(file): text for file, text in edits.items()}}.items():
         text = _redirect_includes(shadow, file, rewrite(file, text) if rewrite else text)
         copy = shadow.path(file)
-        try:
+        with writing_to_cache():
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes((line_directive(1, file) + text).encode("utf-8", "surrogateescape"))
-        except OSError as error:
-            hint = "Make room, or set GPUDBG_CACHE to another folder."
-            raise ToolError(f"cannot write {copy}: {error.strerror}", hint=hint) from error
     return shadow
 
 

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gpudbg import dtypes, geometry
+from gpudbg.geometry import BANK_BYTES, BANKS
 from gpudbg.view import numbers
 from gpudbg.view.atlas import Spot
-from gpudbg.view.orders import BANK_BYTES, BANKS, Index
+from gpudbg.view.orders import Index
 from gpudbg.view.sheet import Cells, Kind, Sheet
 from gpudbg.view.writers import find_writer
 

@@ -11,12 +11,11 @@ import numpy as np
 from gpudbg import dtypes
 from gpudbg.capture.model import Reading
 from gpudbg.dtypes import Array
+from gpudbg.geometry import BANK_BYTES, BANKS
 
 OrderName = Literal["stored", "banks", "logical"]
 Index = tuple[int, ...]
 
-BANKS = 32
-BANK_BYTES = 4
 _LARGEST_LOGICAL_TILE = 1 << 22
 
 

@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from gpudbg import dtypes
-from gpudbg.capture.model import POISON, Finding, Reading
-from gpudbg.dtypes import Array, Mask
+from gpudbg.capture.model import Finding, Reading
+from gpudbg.dtypes import POISON, Array, Mask
 from gpudbg.view.atlas import Atlas, Spot
 from gpudbg.view.orders import Index, Order, OrderName, make_order
 from gpudbg.view.pyramid import Pyramid

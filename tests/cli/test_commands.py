@@ -33,6 +33,19 @@ def test_json_has_the_promised_fields():
     assert verdict["patterns"][0]["kind"] == "permuted"
 
 
+@pytest.mark.parametrize(
+    "words",
+    [("check", ROWS, "--report"), ("check", ROWS, "--transcript"), ("doctor", "--self-test", "--transcript")],
+    ids=["report", "transcript", "self-test"],
+)
+def test_a_slip_in_an_outputs_name_costs_no_source(words, tmp_path):
+    source = tmp_path / "kernel.cu"
+    source.write_text("// Hours of work.\n")
+    done = gpudbg(*words, source, "--backend", "cpu")
+    assert done.returncode == 2 and "source file" in done.stderr
+    assert source.read_text() == "// Hours of work.\n"
+
+
 def test_several_recipes_all_run_and_the_worst_decides():
     done = gpudbg("check", ROWS, "absent.toml", EXAMPLE, "--backend", "cpu", "--json")
     assert [json.loads(line)["verdict"] for line in done.stdout.splitlines()] == ["clean", "error", "corrupt"]

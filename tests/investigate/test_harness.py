@@ -5,8 +5,10 @@ import pytest
 
 import gpudbg
 from gpudbg.backends import registry
+from gpudbg.investigate.options import Options
 from gpudbg.investigate.programs import Programs
 from gpudbg.recipe.load import load_recipe, parse_recipe
+from gpudbg.session.session import Session
 from tests import machine
 
 AXPY = machine.FIXTURES / "harness" / "axpy.toml"
@@ -99,3 +101,11 @@ def test_a_launch_that_fails_is_placed_in_the_recipe(backend, tmp_path):
     fault = gpudbg.check(recipe, backend=backend).fault
     assert (fault.kind, fault.file) == ("api-error", str(recipe))
     assert recipe.read_text().splitlines()[fault.line - 1] == "[harness]"
+
+
+def test_and_so_it_is_in_a_live_run(tmp_path):
+    recipe = edited(tmp_path, "65 * 1024", "1024 * 1024")
+    session = Session(Options("cpu"))
+    session.open(recipe)
+    (verdict,) = session.execute("start")
+    assert verdict.fault.file == str(recipe)

@@ -5,7 +5,7 @@ import re
 from gpudbg.investigate.options import Options
 from gpudbg.progress import Progress
 from gpudbg.scan.api import scan
-from gpudbg.scan.draft import Draft
+from gpudbg.scan.draft import FirstRecipe
 from gpudbg.scan.program import Request
 
 
@@ -16,7 +16,7 @@ def scanned(backend, cwd, *words, **choices):
 def drafted(backend, path, *words):
     """Writes the recipe, with the `expect` that it suggests."""
     request = Request.parse([str(word) for word in words], (), path.parent)
-    path.write_text(Draft(request, Options(backend), Progress()).text(path).replace("# expect =", "expect ="))
+    path.write_text(FirstRecipe(request, Options(backend), Progress()).text(path).replace("# expect =", "expect ="))
     return path
 
 

@@ -101,6 +101,14 @@ def test_going_to_a_block_and_an_iteration_live_and_saving_them(opened, tmp_path
     assert gpudbg.check(tmp_path / "elsewhere.toml", backend="cpu").coverage.blocks == ((1, 0, 0),)
 
 
+def test_bisecting_ends_the_live_run_first(opened):
+    session = opened("twice.toml")
+    do(session, "start summed")
+    assert session.halt is not None
+    do(session, "bisect --simplify")
+    assert session.halt is None
+
+
 def test_a_watch_that_cannot_be_read_is_not_kept_and_the_place_is(opened):
     session = opened("twice.toml")
     do(session, "start summed")
@@ -194,7 +202,6 @@ BAD_LINES = [
     ("gdb continue", "behind gpudbg's back"),
     ("continue nowhere", "no stage `nowhere`"),
     ("export no/such/folder.npy", "no folder"),
-    ("capture kernel.cu", "source file"),
     ("save 'open", "not closed"),
     ("run now", "takes nothing"),
     ("actual[0] = 1", "read-only"),
@@ -235,6 +242,13 @@ def test_with_nothing_open_every_command_answers_or_explains():
 )
 def test_completion(opened, line, word):
     assert word in complete(opened("twice.gpudbg", "twice.toml"), line)[1]
+
+
+@pytest.mark.parametrize("command", ["capture", "report", "export"])
+def test_no_command_writes_over_a_source(opened, folder, command):
+    with pytest.raises(InputError, match="source file"):
+        opened("twice.gpudbg").execute(f"{command} {folder}/twice.cu")
+    assert (folder / "twice.cu").read_text() == SOURCE
 
 
 def test_mismatches_lead_on_to_the_next_wrong_buffer(opened):

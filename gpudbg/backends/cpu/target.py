@@ -205,8 +205,7 @@ class CpuTarget(GdbTarget):
         return "thread" if address is None or is_built_in else self._memory.space_at(address)
 
     def is_users(self, file: str) -> bool:
-        # The C library's debug information, where it is installed, has relative names.
-        return file.startswith("/") and super().is_users(file) and not is_runtimes(file)
+        return super().is_users(file) and not is_runtimes(file)
 
     def console(self, command: str) -> str:
         printed = super().console(command)

@@ -18,7 +18,7 @@ from gpudbg.backends.building import cached_build, run_build
 from gpudbg.backends.cpu.refusals import refusal_for
 from gpudbg.backends.cpu.rewrite import rewrite
 from gpudbg.errors import ToolError
-from gpudbg.files import cache_folder
+from gpudbg.files import cache_folder, writing_to_cache
 
 RUNTIME = Path(__file__).absolute().with_name("runtime")
 
@@ -127,19 +127,16 @@ def host_flags(flags: Sequence[str]) -> Iterator[str]:
 def _runtime(compiler: str) -> Path:
     """A folder with the headers and the object file. Its name changes with whatever they depend on."""
     folder = cache_folder() / f"cpu-runtime-{_fingerprint(compiler)}"
-    with _ONE_RUNTIME_BUILD:
+    with _ONE_RUNTIME_BUILD, writing_to_cache():
         try:
             if not folder.exists():
                 folder.parent.mkdir(parents=True, exist_ok=True)
                 with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
                     _build_runtime(compiler, Path(scratch) / "draft")
                     (Path(scratch) / "draft").rename(folder)
-        except OSError as error:
+        except OSError:
             if not folder.exists():  # Else another process was quicker.
-                raise ToolError(
-                    f"cannot write to the cache {folder.parent}: {error.strerror}",
-                    hint="Make room there, or set GPUDBG_CACHE to another folder.",
-                ) from error
+                raise
     return folder
 
 

@@ -136,13 +136,10 @@ class KernelEntry(NamedArguments):
             return None if any(reply.error for reply in debugger.send([console(step) for step in steps])) else copy
 
     def _select_stub(self) -> bool:
-        debugger = self._target.debugger
-        for thread in self._target.threads():
-            for frame in debugger.send([f"-thread-select {thread}", "-stack-list-frames 0 80"])[-1].fields.get(
-                "stack", []
-            ):
+        for _, stack in self._target.stacks():
+            for frame in stack:
                 if frame.get("func", "").startswith("__device_stub"):
-                    return debugger.attempt(f"-stack-select-frame {frame['level']}").error is None
+                    return self._target.debugger.attempt(f"-stack-select-frame {frame['level']}").error is None
         return False
 
     @contextlib.contextmanager

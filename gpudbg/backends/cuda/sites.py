@@ -8,9 +8,8 @@ from gpudbg.backends.base import Arrival, Site
 from gpudbg.backends.cuda.memory import Memory
 from gpudbg.backends.cuda.warps import Census, Lanes
 from gpudbg.backends.gdb import Breakpoint, GdbTarget
+from gpudbg.dtypes import POISON
 from gpudbg.geometry import Dim3
-
-_POISON = 0xFF
 
 
 class Sites:
@@ -82,7 +81,7 @@ class Sites:
         self._resident = resident
         for block in sorted(self._unstarted.intersection(resident)):
             if self._poison:
-                self._memory.fill_shared(resident[block], self._reserved_shared, _POISON)
+                self._memory.fill_shared(resident[block], self._reserved_shared, POISON)
             self._unstarted.remove(block)
             self._started.add(block)
 

@@ -271,10 +271,7 @@ class CudaTarget(GdbTarget):
 
     def _break_at_exit(self) -> str:
         """A breakpoint where the driver's launch call returns."""
-        for thread in self.threads():
-            stack = self.debugger.send([f"-thread-select {thread}", "-stack-list-frames 0 80"])[-1].fields.get(
-                "stack", []
-            )
+        for thread, stack in self.stacks():
             calls = [number for number, frame in enumerate(stack[:-1]) if _LAUNCH_CALL.match(frame.get("func", ""))]
             if calls:
                 self._host_thread = thread

@@ -9,9 +9,8 @@ from gpudbg.backends.gdb import Breakpoint, GdbTarget
 from gpudbg.backends.rocm.memory import Memory
 from gpudbg.backends.rocm.threads import Event, Threads
 from gpudbg.backends.rocm.waves import Dispatch
+from gpudbg.dtypes import POISON
 from gpudbg.geometry import Dim3
-
-_POISON = 0xFF
 
 
 class Sites:
@@ -60,7 +59,7 @@ class Sites:
         if wave.block not in self._started:
             self._started.add(wave.block)
             if self._poison and event.address in self._gate.addresses:
-                self._memory.fill_shared(self._threads.active_lanes(event), self._dispatch.shared_size, _POISON)
+                self._memory.fill_shared(self._threads.active_lanes(event), self._dispatch.shared_size, POISON)
         if event.address not in self._stages:
             return []
         lanes = self._threads.active_lanes(event)

@@ -13,8 +13,8 @@ from pathlib import Path
 import msgspec
 
 from gpudbg.backends.base import Build
-from gpudbg.errors import InputError, ToolError
-from gpudbg.files import cache_folder, replacing
+from gpudbg.errors import InputError
+from gpudbg.files import cache_folder, replacing, writing_to_cache
 from gpudbg.investigate.harness import data, unit
 from gpudbg.recipe.schema import Recipe
 from gpudbg.source.kernels import Kernel
@@ -40,11 +40,8 @@ class Harness:
         is_hip = any(source.suffix == ".hip" for source in build.sources)
         path = _folder() / name / ("harness.hip" if is_hip else "harness.cu")
         if not path.exists():
-            try:
+            with writing_to_cache():
                 path.parent.mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                hint = "Make room there, or set GPUDBG_CACHE to another folder."
-                raise ToolError(f"cannot write to the cache {cache_folder()}: {error.strerror}", hint=hint) from error
             with replacing(path) as file:
                 file.write(self._text.encode(errors="surrogateescape"))
         others = (source for source in build.sources if source != self._included)

@@ -136,18 +136,19 @@ def _by_arithmetic(
 
 def _as_magnified(pair: Pair, strict: Comparison) -> Comparison | None:
     """A cosine of a large angle magnifies rounding. Its errors thin out from the bound, and fall both ways."""
-    if strict.wrong is None or strict.limit.scale is None or strict.limit.rtol > TF32.unit / 8:
+    if strict.wrong is None or strict.limit.scale is None or strict.limit.rtol > BFLOAT16.unit:
         return None
     at = np.divmod(sample(as_matrix(strict.wrong), 1024), pair.actual.shape[1])
     wanted = numbers(pair.expected[at])
     excess = (numbers(pair.actual[at]) - wanted).real / strict.limit.allowance(wanted, at)
     if excess.size < 16 or not np.quantile(np.abs(excess), 0.25) < 3 or abs(np.sign(excess).mean()) > 0.5:
         return None
-    if pair.outside(derive(TF32, FLOAT32, None, strict.limit.scale)) is not None:
+    bounds = {each.name: derive(each, FLOAT32, None, strict.limit.scale) for each in (TF32, BFLOAT16)}
+    if (enough := next((name for name, bound in bounds.items() if pair.outside(bound) is None), None)) is None:
         return None
     message = (
         f"{strict.count:,} values are beyond the bound, by small errors that fall both ways, as when a large angle or "
-        'a cancellation magnifies rounding: if that is meant, set atol, or precision = "tf32"'
+        f'a cancellation magnifies rounding: if that is meant, set atol, or precision = "{enough}"'
     )
     return Comparison(strict.limit, rounding=message, excused=strict.wrong)
 
@@ -198,21 +199,35 @@ def _beyond_noise(pair: Pair, bound: Bound, noise: Noise) -> Comparison | None:
 def _passed(pair: Pair, bound: Bound, noise: Noise | None, arithmetic: Precision, stored: Precision) -> Comparison:
     """Each cell is within a coarse bound. Together they can still show an error that is smaller than it."""
     result = Comparison(bound, zeros_would_pass=pair.zeros_pass(bound))
-    if noise is None or not noise.leans:
-        return result
     unit = max(arithmetic.unit, stored.unit)
+    if noise is None or not noise.leans:
+        return _with_line_factors(pair, result, noise, unit)
     # More than truncating both factors and the result takes off, and as even as only a factor leaves it.
     if abs(noise.bias) > 2.5 * unit + FLOAT32.error(None) and noise.scatter <= unit and not noise.is_constant:
         tight = Bound(bound.atol, abs(noise.bias) / 2)
         return Comparison(tight, pair.outside(tight))
     if abs(rounding.lean(noise, stored)) < rounding.DROPPED_STEP_BIAS:
-        return result
+        return _with_line_factors(pair, result, noise, unit)
     message = (
         f"every cell is within the bound, but on average they are {abs(noise.bias):.2%} too "
         f"{'large' if noise.bias > 0 else 'small'}, which truncation could give and so could a dropped term: "
         "if that is meant, set rtol and atol"
     )
     return replace(result, rounding=message)
+
+
+def _with_line_factors(pair: Pair, passed: Comparison, noise: Noise | None, unit: float) -> Comparison:
+    if noise is None or noise.is_constant or noise.is_few or noise.level < unit / 2:
+        return passed
+    assert passed.limit.scale
+    least = max(passed.limit.scale.typical / 4, passed.limit.atol / unit)
+    if (found := rounding.line_factors(pair.actual, pair.expected, pair.judged, unit, least)) is None:
+        return passed
+    message = (
+        f"every cell is within the bound, but many a {found[0]} is off by a factor of its own, of about "
+        f"{found[1]:.1%}, as when a weight near 1 is left out: use --inputs random, or set rtol and atol"
+    )
+    return replace(passed, rounding=message)
 
 
 def _advice(noise: Noise, cause: Cause) -> str:

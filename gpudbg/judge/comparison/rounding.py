@@ -23,6 +23,7 @@ LONGEST_SUM = 16384
 DROPPED_STEP_BIAS = 0.0015
 """A mean error of this size may be one step dropped from 256."""
 _SAMPLE = 8192
+_SHORTEST_LINE = 6
 _FEW = 16
 """With fewer cells than this, nothing can be said of how the errors are spread."""
 
@@ -126,6 +127,32 @@ def error_rank(actual: Array, expected: Array) -> int:
     for axis in (1, 0):
         errors /= np.maximum(np.abs(errors).mean(axis=axis, keepdims=True), 1e-300)
     return cells.low_rank(errors) or 0
+
+
+def line_factors(
+    actual: Array, expected: Array, judged: Mask | None, unit: float, least: float
+) -> tuple[str, float] | None:
+    """Whether many rows or columns are each off by a factor of their own that no rounding gives, and its usual size.
+
+    Values up to `least` do not count: they have cancelled, or have fewer digits.
+    """
+    part = np.ix_(*(cells.spread(size, 128) for size in actual.shape))
+    got, wanted = (cells.numbers(values[part]).real.astype(np.float64) for values in (actual, expected))
+    usable = np.isfinite(got) & np.isfinite(wanted) & (np.abs(wanted) > least) & (judged is None or judged[part])
+    errors = np.where(usable, got / wanted - 1, np.nan)
+    for noun, lines in (("row", errors), ("column", errors.T)):
+        lines = lines[np.count_nonzero(~np.isnan(lines), axis=1) >= _SHORTEST_LINE]
+        factors = _medians(lines)
+        is_off = (np.abs(factors) > 2.5 * unit) & (_medians(np.abs(lines - factors[:, None])) <= unit / 2)
+        if lines.size and is_off.mean() >= 0.25:
+            return noun, _median(np.abs(factors[is_off]))
+    return None
+
+
+def _medians(lines: Array) -> Array:
+    """Of each line, NaN aside. np.nanmedian is several times slower."""
+    middles = np.count_nonzero(~np.isnan(lines), axis=1) // 2
+    return np.take_along_axis(np.sort(lines, axis=1), middles[:, None], axis=1)[:, 0]
 
 
 def lean(noise: Noise, stored: Precision) -> float:

@@ -13,7 +13,7 @@ from gpudbg.errors import InputError
 from gpudbg.judge.layouts import cute, fragments
 from gpudbg.judge.layouts.fragments import Fragment
 from gpudbg.judge.layouts.placing import Placement, Shape, show
-from gpudbg.judge.whereabouts import plural
+from gpudbg.wording import plural
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from gpudbg.arrayfiles import load_array
 from gpudbg.capture.model import Capture, Launch, Reading, Run
 from gpudbg.dtypes import Array
 from gpudbg.errors import InputError
+from gpudbg.geometry import Dim
 from gpudbg.judge.model import names, sums, syntax
 from gpudbg.recipe.expressions import evaluate
 from gpudbg.recipe.schema import Recipe
@@ -93,7 +94,7 @@ class Model:
         self.tensors = frozenset(tensor.name for tensor in memo.recipe.tensors)
         self._given = {**memo.definitions, **memo.recipe.params, **launch.scalars}
         self._builtins = {"np": np, "tile": names.tile, "load": memo.load}
-        self._builtins |= {"gridDim": names.Dim(*launch.grid), "blockDim": names.Dim(*launch.block)}
+        self._builtins |= {"gridDim": Dim(*launch.grid), "blockDim": Dim(*launch.block)}
         self._stand_ins: Mapping[str, Array] = {}
         self._is_quiet = False
 

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,12 +23,6 @@ BUILT_IN = PER_THREAD | {"gpu", "np", "tile", "load", "gridDim", "blockDim", "bx
 
 _neighbours: dict[str, bytes] = {}
 """The modules that models have imported from their own folders, each with the source that it had then."""
-
-
-class Dim(NamedTuple):
-    x: int
-    y: int
-    z: int
 
 
 def whole_numbers(value: Any, what: str) -> tuple[int, ...]:

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpudbg import dtypes
-from gpudbg.capture.model import POISON
+from gpudbg.dtypes import POISON
 from gpudbg.judge.comparison.cells import numbers, pieces
 from gpudbg.judge.comparison.tolerance import EXACT
 from gpudbg.judge.patterns.case import Case, show
-from gpudbg.judge.whereabouts import plural
 from gpudbg.verdict import Pattern
+from gpudbg.wording import plural
 
 
 def is_zero(case: Case) -> bool:
@@ -53,10 +53,13 @@ def repeated_byte(case: Case) -> Iterator[Pattern]:
     # Any 8-bit constant is a repeated byte, and one 16-bit value in 256 is.
     if case.count * value.itemsize < 4 or (value.itemsize == 1 and case.count < 8):
         return
+    # A tensor that held something else at launch got this from the kernel.
+    if case.evidence.space == "global" and case.evidence.before is not None and not _unchanged(case):
+        cause = "the kernel stored it, perhaps as a starting value, or from memory that was filled so"
+    else:
+        cause = "a fill that nothing overwrote, or a memset that was meant to set elements"
     yield Pattern(
-        "repeated-byte",
-        f"every byte of the wrong cells is 0x{byte:02X}, which reads as {show(value)}: "
-        "a fill that nothing overwrote, or a memset that was meant to set elements",
+        "repeated-byte", f"every byte of the wrong cells is 0x{byte:02X}, which reads as {show(value)}: {cause}"
     )
 
 

@@ -72,3 +72,5 @@ class Evidence:
     (M, N) is its logical shape."""
     sums: Callable[[], Iterable[Sum]] = tuple
     """The sums that went into the expected values, the last first."""
+    has_no_sums: bool = False
+    """The model computed the expected values from tensors, and summed nothing."""

@@ -19,8 +19,9 @@ from gpudbg.judge.patterns import subsets
 from gpudbg.judge.patterns.case import ODDS, Case, Cells
 from gpudbg.judge.patterns.subsets import Subset
 from gpudbg.judge.patterns.summands import Sum
-from gpudbg.judge.whereabouts import numbered, plural
+from gpudbg.judge.whereabouts import numbered
 from gpudbg.verdict import Pattern
+from gpudbg.wording import plural
 
 _MOST_TERMS = 1 << 21
 """That are held at once, over all the results that are looked at."""

@@ -9,8 +9,8 @@ import numpy as np
 
 from gpudbg.dtypes import Mask
 from gpudbg.judge.patterns.case import ODDS, Case
-from gpudbg.judge.whereabouts import listing, plural
 from gpudbg.verdict import Pattern
+from gpudbg.wording import listing, plural
 
 _FRACTIONS = {2: "half", 4: "quarter", 8: "eighth"}
 _FILLED = 0.6

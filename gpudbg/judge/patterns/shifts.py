@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import itertools
+from functools import partial
 
 import numpy as np
 
 from gpudbg.dtypes import Array
 from gpudbg.judge.comparison.cells import PIECE, numbers
 from gpudbg.judge.patterns.case import Case
-from gpudbg.judge.patterns.frames import Frame, search
-from gpudbg.judge.whereabouts import listing, plural
+from gpudbg.judge.patterns.frames import Frame, Move, search
 from gpudbg.verdict import Pattern
+from gpudbg.wording import listing, plural
 
 _NEIGHBOURS = 12
 _MOST_CANDIDATES = 256
@@ -117,9 +118,22 @@ def wrong_stride(case: Case, frame: Frame) -> Pattern | None:
         ("read", lambda step, r, c: frame.offset(r, c * step)),
         ("written", lambda step, r, c: np.where(frame.offset(r, c) % step, -1, frame.offset(r, c) // step)),
     ):
-        if (verb == "read" or not frame.is_source) and (rule := search(case, frame, move, steps)):
+        rule = search(case, frame, move, steps) if verb == "read" or not frame.is_source else None
+        if rule and (verb == "read" or _gaps_are_unwritten(case, frame, partial(move, *rule))):
             return Pattern("wrong-stride", f"{of}{verb} with a stride of {rule[0]} elements, not 1")
     return None
+
+
+def _gaps_are_unwritten(case: Case, frame: Frame, move: Move) -> bool:
+    """A store with a wrong stride leaves the cells between as they were."""
+    gaps = ~frame.prediction(move)(case.sample)[1]
+    held, before = case.sample.of(case.actual)[gaps], case.evidence.before
+    if np.unique(numbers(held)).size <= 1:
+        return True
+    # At its last visit, a buffer may have been another slot of a ring.
+    if before is None or before.shape != case.shape or case.evidence.space != "global":
+        return case.evidence.space != "thread" or case.evidence.copy_of is not None
+    return bool(np.array_equal(numbers(held), numbers(case.sample.of(case.matrix(before))[gaps]), equal_nan=True))
 
 
 def _wrong_pitch(case: Case, frame: Frame, right: int) -> str | None:
@@ -142,8 +156,14 @@ def _wrong_pitch(case: Case, frame: Frame, right: int) -> str | None:
 
     def written() -> str | None:
         others = pitches[pitches != right]
-        rule = search(case, frame, lambda pitch, r, c: frame.inside(*np.divmod(r * right + c, pitch)), others)
-        return f"written with a {what} of {rule[0]}, not {right}" if rule else None
+
+        def move(pitch: Array | int, rows: Array, columns: Array) -> Array:
+            return frame.inside(*np.divmod(rows * right + columns, pitch))
+
+        rule = search(case, frame, move, others)
+        if rule and _gaps_are_unwritten(case, frame, partial(move, rule[0])):
+            return f"written with a {what} of {rule[0]}, not {right}"
+        return None
 
     if frame.is_source:
         return read(right)

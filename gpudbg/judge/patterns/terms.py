@@ -11,8 +11,9 @@ from gpudbg import dtypes
 from gpudbg.dtypes import Array
 from gpudbg.judge.comparison.cells import centred, low_rank, numbers, spread
 from gpudbg.judge.patterns.case import Case, Cells
-from gpudbg.judge.whereabouts import listing, numbered, plural
+from gpudbg.judge.whereabouts import numbered
 from gpudbg.verdict import Pattern
+from gpudbg.wording import listing, plural
 
 _SIDE = 160
 """Of the part of the error whose rank is measured."""
@@ -134,7 +135,7 @@ def from_errors(case: Case) -> Iterator[Pattern]:
             "missing-terms",
             f"{amount} went missing: the error is part of the expected values, and not of the actual ones",
         )
-    elif rank and rank >= 4:
+    elif rank and rank >= 4 and not case.evidence.has_no_sums:
         message = f"the error has rank {rank}, as when {rank} terms of a matrix product are missing, doubled or wrong"
         yield Pattern("missing-terms", message)
 

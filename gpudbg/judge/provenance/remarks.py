@@ -15,7 +15,7 @@ from gpudbg.judge.provenance.evidence import Copy, Evidence, judged_cells
 from gpudbg.judge.provenance.fitting import Cells, Fit
 from gpudbg.judge.provenance.inference import Inference
 from gpudbg.judge.provenance.maps import by_warp
-from gpudbg.judge.whereabouts import plural
+from gpudbg.wording import plural
 
 
 def formula(copy: Copy, evidence: Evidence, fit: Fit) -> str:

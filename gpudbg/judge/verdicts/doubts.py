@@ -134,7 +134,8 @@ def _readings(events: list[Event]) -> Iterator[str]:
         if passed and all(finding.zeros_would_pass for finding in passed):
             is_exact = passed[0].tolerance == "exact"
             why = "that is all that was expected of it here" if is_exact else f"the tolerance is {passed[0].tolerance}"
-            advice = "Choose another --block or --iteration" if is_exact and stage != "exit" else "Tighten `atol`"
+            elsewhere = "Vary the program's inputs" if stage == "exit" else "Choose another --block or --iteration"
+            advice = elsewhere if is_exact else "Tighten `atol`"
             yield f"`{name}` at `{stage}` would pass if it held only zeros: {why}. {advice}, or use --inputs random."
         if all(finding.status == "unexamined" for finding in findings):
             if any(event.readings[name].values.size for event, _ in cases):
@@ -143,11 +144,13 @@ def _readings(events: list[Event]) -> Iterator[str]:
                 yield f"`{name}` has no cells at `{stage}`. Check its `shape`."
     # A run that was cut short or broke down leaves threads on their way, and has a reason of its own.
     finished = (event for event in events if not (event.run.cut_short or event.run.fault))
-    absences = filter(has_unexplained_absence, finished)
+    absences = list(filter(has_unexplained_absence, finished))
+    is_modelled = any(_is_expected(reading) for event in absences for reading in event.run.at_exit.values())
+    otherwise = "" if is_modelled else ", or give the output an `expect`"
     for stage in dict.fromkeys(event.stage for event in absences):
         yield (
             f"Some threads never came to `{stage}`, and no right output shows that they had nothing to do. "
-            "Say which threads count with `when` or `where`, or give the output an `expect`."
+            f"Say which threads count with `when` or `where`{otherwise}."
         )
 
 

@@ -11,6 +11,7 @@ from gpudbg.capture.model import LAST_ITERATION, Capture, Count, Finding, Readin
 from gpudbg.judge import contents, coverage, evidence, whereabouts
 from gpudbg.judge.sequence import Event
 from gpudbg.verdict import FirstBad, Pattern
+from gpudbg.wording import plural
 
 
 def place(capture: Capture, stage: str) -> tuple[str | None, int | None]:
@@ -77,9 +78,7 @@ def _counted(event: Event, count: Count) -> str:
     if event.run.iterations:
         first, last = event.run.iterations
         window = f" from iteration {first} on" if last == LAST_ITERATION else f" in iterations {first} to {last}"
-    return (
-        f"{who} came here {whereabouts.plural(count.actual, 'time')}{window}, and `visits` asks for {count.expected:,}"
-    )
+    return f"{who} came here {plural(count.actual, 'time')}{window}, and `visits` asks for {count.expected:,}"
 
 
 def _example(event: Event, name: str, finding: Finding, cell: tuple[int, ...], wave_size: int) -> str:

@@ -10,10 +10,13 @@ from gpudbg.geometry import show, volume
 from gpudbg.judge.sequence import Event, exit_of, findings_by_buffer, same_inputs
 from gpudbg.judge.verdicts import doubts, explain, ranking, reruns
 from gpudbg.judge.verdicts.case import Case
+from gpudbg.wording import short_place
 
 _ONLY_ON_A_GPU = re.compile(r"#\s*if(?:def)?\s[^\n!<|]*__CUDA_ARCH__[^\n<|]*\n[^#]*(?:#\s*pragma[^#]*)*#\s*endif")
 """A conditional that has no #else."""
 _DIFFERS_ON_A_GPU = re.compile(r"#\s*(?:el)?if[^\n]*__CUDA_ARCH__")
+_INDIRECT_UPDATE = re.compile(r"\w\[[^][;\n]*\[[^][;\n]*\][^][;\n]*\] *(?:\+\+|--|[-+|]=)")
+"""As `bins[data[i]]++`, where the data decide whether two threads meet."""
 
 
 def remarks(case: Case) -> tuple[str, ...]:
@@ -28,6 +31,8 @@ def remarks(case: Case) -> tuple[str, ...]:
     if not case.capture.on_gpu:
         found += _left_out(case.capture.sources, has_failed=bool(case.bad or case.faulted))
         found.append("This ran on the CPU back end, which proves nothing about a GPU.")
+        if not (case.bad or case.faulted) and (place := _indirect_update(case.capture.sources)):
+            found.append(f"Threads take turns there, so if {place} needs an atomic, that cannot show.")
     return tuple(dict.fromkeys(found))
 
 
@@ -94,3 +99,10 @@ def _left_out(sources: Mapping[str, str], *, has_failed: bool) -> Iterator[str]:
             result = "That may be the cause." if has_failed else "That code was not checked."
             yield f"The CPU back end leaves out code that needs `__CUDA_ARCH__`, as at {place}. {result}"
             return
+
+
+def _indirect_update(sources: Mapping[str, str]) -> str | None:
+    for file, text in sources.items():
+        if found := _INDIRECT_UPDATE.search(text):
+            return short_place(file, text.count("\n", 0, found.end()) + 1)
+    return None

@@ -10,7 +10,7 @@ from importlib import import_module
 
 from gpudbg.session.registry import COMMANDS, Command
 
-_MODULES = ("look", "files", "setup", "running", "bisecting")
+_MODULES = ("look", "files", "general", "setup", "running", "bisecting")
 _ALIASES = {"c": "continue", "r": "run", "q": "quit", "exit": "quit", "p": "print", "list": "source"}
 """What a debugger user's fingers will type."""
 

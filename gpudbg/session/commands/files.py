@@ -1,22 +1,22 @@
-"""Commands that open and write files, and those that belong nowhere else."""
+"""Commands that open and write files."""
 
 from __future__ import annotations
 
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gpudbg import dtypes
 from gpudbg.capture.file import save_capture
 from gpudbg.dtypes import Array
-from gpudbg.errors import InputError, suggest
-from gpudbg.files import replacing
+from gpudbg.errors import InputError
+from gpudbg.files import replacing, spare_users_work
 from gpudbg.report.html import write_report
-from gpudbg.session import commands, words
-from gpudbg.session.registry import Cue, Group, Reply, command, misused
+from gpudbg.session import words
+from gpudbg.session.registry import Group, Reply, command, misused
 
 if TYPE_CHECKING:
     from gpudbg.session.session import Session
@@ -63,7 +63,8 @@ def save(session: Session, line: str) -> Iterator[Reply]:
 def capture(session: Session, line: str) -> Iterator[Reply]:
     """Write all that was read, to open later with no GPU."""
     path, _ = _file("capture", line)
-    save_capture(session.captured(), _not_a_recipe(path))
+    spare_users_work(path, ".gpudbg")
+    save_capture(session.captured(), path)
     yield f"Wrote {path}."
 
 
@@ -71,7 +72,8 @@ def capture(session: Session, line: str) -> Iterator[Reply]:
 def report(session: Session, line: str) -> Iterator[Reply]:
     """Write the verdict and the heat maps as one web page."""
     path, _ = _file("report", line)
-    write_report(session.captured(), _not_a_recipe(path))
+    spare_users_work(path)
+    write_report(session.captured(), path)
     yield f"Wrote {path}."
 
 
@@ -95,7 +97,8 @@ def export(session: Session, line: str) -> Iterator[Reply]:
         values, known = sheet.order.arrange(values), sheet.order.arrange(known)
     if (absent := known.size - np.count_nonzero(known)) and which != "wrong":
         values = np.where(known, values, np.nan)
-    with replacing(_not_a_recipe(path)) as file:
+    spare_users_work(path, ".npy")
+    with replacing(path) as file:
         np.save(file, values, allow_pickle=False)
     note = f" {absent:,} cells have no value, and are NaN." if absent and which != "wrong" else ""
     yield f"Wrote {path}: {values.dtype.name}, shape {values.shape}.{note}"
@@ -105,51 +108,3 @@ def _native(values: Array) -> Array:
     if values.dtype.type.__module__ == "numpy":
         return values
     return values.astype(np.float32 if dtypes.is_float(values.dtype) else np.int8)
-
-
-def _not_a_recipe(path: Path) -> Path:
-    if path.suffix in (".toml", ".cu", ".cuh", ".hip", ".h", ".hpp", ".cpp", ".py"):
-        raise InputError(f"{path} is the name of a recipe or a source file", hint="Choose another ending.")
-    return path
-
-
-@command("edit", _GROUP)
-def edit(session: Session, _: str) -> Iterator[Reply]:
-    """Open the source in $EDITOR. `run` then rebuilds it."""
-    session.recipe()
-    yield Cue.EDIT
-
-
-@command("tui", _GROUP)
-def tui(session: Session, _: str) -> Iterator[Reply]:
-    """Switch to the full screen."""
-    yield Cue.TUI
-
-
-@command("shell", _GROUP)
-def shell(session: Session, _: str) -> Iterator[Reply]:
-    """Switch to the prompt."""
-    session.require_idle()
-    yield Cue.SHELL
-
-
-@command("help [COMMAND]", _GROUP, choices=lambda session, typed: commands.every())
-def explain(session: Session, name: str) -> Iterator[Reply]:
-    """List the commands, or explain one."""
-    every = commands.every()
-    if name:
-        if (found := commands.find(name)) is None:
-            raise InputError(f"there is no command `{name}`", hint=suggest(name, every, "commands"))
-        yield f"{found.synopsis}\n{found.help}"
-        return
-    lines = []
-    for group in get_args(Group):
-        lines += [group, *(f"  {each.name:<10} {each.summary}" for each in every.values() if each.group == group)]
-    yield "\n".join([*lines, "Any other line is Python. `help COMMAND` tells more."])
-
-
-@command("quit", _GROUP)
-def leave(session: Session, _: str) -> Iterator[Reply]:
-    """End the session."""
-    session.insist("quit")
-    yield Cue.QUIT

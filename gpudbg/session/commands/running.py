@@ -69,7 +69,7 @@ def list_locals(session: Session, _: str) -> Iterator[Reply]:
     """List the variables in scope where the program is stopped."""
     with session.driver.stopped() as stepper:
         names = stepper.live.target.names_in_scope(stepper.arrival())
-    yield "  ".join(name for name in names if not name.startswith("gpudbg_"))
+    yield "  ".join(names)
 
 
 @command("gdb COMMAND", "Run", slow=True)

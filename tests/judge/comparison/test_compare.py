@@ -109,6 +109,22 @@ def test_the_last_cell_of_any_shape_is_seen(shape):
     assert (wrong.shape, np.flatnonzero(wrong).tolist()) == (shape, [actual.size - 1])
 
 
+@pytest.mark.parametrize(("shape", "noun"), [((1, 520), "column"), ((64, 1), "row")])
+def test_weights_near_one_that_are_left_out_do_not_pass(shape, noun):
+    plain, weights = normal(64, 520), np.random.default_rng(1).uniform(0.98, 1.02, shape)
+    assert f"many a {noun} is off by a factor" in compare(plain.astype(bfloat16), plain * weights, DEFAULT).rounding
+    rounded = (plain * weights.astype(bfloat16).astype(float)).astype(bfloat16)
+    result = compare(rounded, plain * weights, DEFAULT)
+    assert (result.wrong, result.rounding) == (None, None)
+
+
+@pytest.mark.parametrize("position", [32_000, 128_000])
+def test_a_rotation_far_into_a_long_context_is_not_corrupt(position):
+    angles = (position + np.arange(64)[:, None]) * 10000 ** (-np.arange(32) / 32)
+    actual = (normal(64, 32) * np.cos(angles.astype(np.float32))).astype(np.float32)
+    assert "magnifies" in compare(actual, normal(64, 32) * np.cos(angles), DEFAULT).rounding
+
+
 def test_rounding_that_a_large_angle_magnifies_is_not_corrupt():
     angles = np.arange(4096)[:, None] * 10000 ** (-np.arange(64) / 64)
     expected = normal(4096, 64) * np.cos(angles)

@@ -89,6 +89,25 @@ def test_a_hypothesis_must_hold_for_cells_outside_the_sample():
     assert named(actual, expected)[0].startswith("unclassified")
 
 
+def test_a_store_with_a_wrong_pitch_leaves_its_gaps_alone():
+    actual, before = normal(64, 128, seed=1), normal(64, 128, seed=1)
+    actual[::2] = E[:32]
+    assert "written with a row pitch of 256" in named(actual, E, before=before)[0]
+    assert not any("written with" in words for words in named(actual, E, before=E * 0))
+
+
+def test_a_low_rank_is_no_lost_term_where_nothing_is_summed():
+    actual = E + normal(64, 6, seed=1) @ normal(6, 128, seed=2)
+    assert "rank 6" in named(actual, E)[0]
+    assert not any("rank" in words for words in named(actual, E, has_no_sums=True))
+
+
+def test_a_repeated_byte_that_was_not_there_at_launch_is_no_memset():
+    actual, expected = np.full(30, -1, np.int32), np.arange(30, dtype=np.int32)
+    assert "the kernel stored it" in named(actual, expected, before=expected * 0)[0]
+    assert "memset" in named(actual, expected)[0]
+
+
 def test_a_few_small_integers_prove_no_rearrangement():
     expected = small_integers(32, 32)
     actual = expected.copy()

@@ -4,7 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gpudbg.capture.model import POISON
+from gpudbg.dtypes import POISON
+from gpudbg.judge.verdicts.conclusion import conclude
 from gpudbg.verdict import Fault
 from tests.judge import simulated as sim
 from tests.judge.simulated import RowSums, buffer, private, shared
@@ -214,6 +215,13 @@ def test_on_a_gpu_clean_needs_the_optimised_output():
     assert "optimised build" in only_reason(verdict(run(watched=True)))
     assert "debug build" in only_reason(verdict(run(optimised=False), run(watched=True)))
     assert "Give the output an `expect`" in only_reason(verdict(run(), run(watched=True), recipe=with_output()))
+
+
+@pytest.mark.parametrize(("statement", "is_named"), [("bins[data[i]]++;", True), ("acc[i][j] += a[i];", False)])
+def test_a_pass_on_the_cpu_names_an_update_that_may_need_an_atomic(statement, is_named):
+    capture = RowSums.capture(on_gpu=False)
+    capture.sources = {"/src/count.cu": f"// Counts.\n  {statement}\n"}
+    assert said(conclude(capture), "count.cu:2 needs an atomic") == is_named
 
 
 def test_the_cpu_must_be_chosen_and_always_says_what_it_is_worth():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from importlib import import_module
 from typing import NoReturn
@@ -31,7 +32,13 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = import_module(f"gpudbg.cli.{cmd_name}").command
+        # What is imported stays to the end. Searching it for garbage would take a third of a short command's time.
+        gc.disable()
+        try:
+            command: click.Command = import_module(f"gpudbg.cli.{cmd_name}").command
+            gc.freeze()
+        finally:
+            gc.enable()
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -165,6 +165,11 @@ void memory_and_errors() {
   early_return<<<1, 1, 60000>>>(1);
   cudaDeviceProp properties;
   HOST_CHECK(cudaGetDeviceProperties(&properties, 0) == cudaSuccess && properties.warpSize == 32);
+#if defined(__CUDA_RUNTIME_H__) && defined(__DRIVER_TYPES_H__)
+  int mode = -1;
+#endif
+  HOST_CHECK(cudaDeviceGetAttribute(&mode, cudaDevAttrComputeMode, 0) == cudaSuccess);
+  HOST_CHECK(mode >= cudaComputeModeDefault && mode != cudaComputeModeProhibited);
 }
 
 int main() {

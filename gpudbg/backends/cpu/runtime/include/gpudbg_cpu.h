@@ -34,6 +34,10 @@
 #define ext_vector_type(lanes) vector_size(__ext_vector_type__)
 #define __cluster_dims__(...) __attribute__((aligned(__cluster_dims__)))
 
+// Helper headers such as helper_cuda.h look for these to learn that the runtime's API is declared.
+#define __CUDA_RUNTIME_H__
+#define __DRIVER_TYPES_H__
+
 // The body of an intrinsic. Only intrinsics.cpp compiles it, once: inline, they would slow down every build.
 #define GPUDBG_CPU_GIVES(...) ;
 

@@ -27,6 +27,7 @@ from gpudbg.backends.base import (
     Settings,
     Site,
 )
+from gpudbg.backends.cuda.faults import LATE_EXCEPTION
 from gpudbg.errors import InputError
 from gpudbg.verdict import Fault
 from tests import machine
@@ -270,7 +271,11 @@ def test_a_bad_address_is_a_fault_with_its_place(start, debug):
     enter(target, "wild")
     fault = target.resume()
     assert isinstance(fault, Fault) and fault.kind == "exception"
-    assert (Path(fault.file).name, fault.line, fault.block) == (SOURCE.name, LINES["wild"], (1, 0, 0))
+    # An optimised warp may end before its store fails. Only the launch is known then.
+    place = (
+        (LINES["wild_launch"], None) if not debug and fault.message == LATE_EXCEPTION else (LINES["wild"], (1, 0, 0))
+    )
+    assert (Path(fault.file).name, fault.line, fault.block) == (SOURCE.name, *place)
     assert not debug or fault.thread == (5, 0, 0)
 
 

@@ -23,6 +23,8 @@ _TAG = 1 << 56
 """From 13.1 on, cuda-gdb marks a local address in its top byte."""
 _MOST_SHARED = 1 << 18
 """Shared offsets lie below this. The stack grows down from the top of the local window."""
+BUILT_INS = (1 << 64) - 4096
+"""cuda-gdb makes up addresses above this for threadIdx and its like. No memory lies there."""
 _GAP_BYTES = 128
 _READ_BYTES, _WRITE_BYTES, _LITERAL_BYTES = 1 << 27, 1 << 22, 1 << 13
 
@@ -51,6 +53,8 @@ class Memory:
 
     def resolve(self, address: int, lanes: Lanes) -> tuple[DeviceSpace, int]:
         """The space and the address within it. The address is generic, or a bare offset that a cast left."""
+        if address >= BUILT_INS:
+            return "global", address
         window, offset = divmod(address % _TAG, _WINDOW)
         space: DeviceSpace = "shared" if offset < _MOST_SHARED else "local"
         if window and window not in self._is_window:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpudbg.backends.base import Arrival, Data, Missing, Read, Variable
-from gpudbg.backends.cuda.memory import Memory, Span
+from gpudbg.backends.cuda.memory import BUILT_INS, Memory, Span
 from gpudbg.backends.cuda.warps import Lanes
 from gpudbg.backends.datatypes import Described
 from gpudbg.backends.gdb import GdbTarget
@@ -82,6 +82,8 @@ class Variables:
             # `&` on a reference that is kept in local memory looks for it on the host. As an array of one, it works.
             referent = f"&(({expression})@1)[0]"
             return _Way(None if self._target.number(referent) is None else referent)
+        if address >= BUILT_INS:
+            return _Way(None)
         if not (_FIXED_PATH.fullmatch(expression) and re.search("@(local|shared|global)", typed)):
             return _Way(pointer)
         in_kernel = self._target.console(f"info symbol {arrival.code:#x}").startswith(f"{self._function} + ")

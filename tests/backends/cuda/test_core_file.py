@@ -106,6 +106,30 @@ def test_register_scalars_and_arithmetic(core):
     assert per_thread(core, "K", np.int32).ravel().tolist() == [64] * 128
 
 
+def test_built_in_variables_are_not_read_from_the_addresses_that_the_debugger_makes_up(core):
+    assert per_thread(core, "threadIdx.x", np.uint32).ravel().tolist() == list(range(128))
+    assert per_thread(core, "threadIdx", np.uint32).tolist() == [[tid, 0, 0] for tid in range(128)]
+    for expression, value in (("blockDim.x", 128), ("gridDim.y", 1), ("blockIdx.x", 0), ("warpSize", 32)):
+        assert per_thread(core, expression, np.uint32).ravel().tolist() == [value] * 128
+    (data,) = core.read([Read(core.stopped[0], core.locate(core.stopped[0], "&threadIdx.x"), 4, True)])
+    assert all(isinstance(chunk, Missing) for chunk in data.chunks)
+
+
+def test_every_fast_read_gives_what_the_debugger_itself_evaluates(core):
+    arrival = core.stopped[2]
+    lanes = arrival.handle
+    others = ["blockIdx", "b_tile[tid % 8]", "As[threadIdx.x / 2][lane % 16]", "*A", "A[tid]", "a[1]", "(char)tid"]
+    compared = 0
+    for expression in (*core.names_in_scope(arrival), *others):
+        variable = core.locate(arrival, expression)
+        if not variable.pointer:
+            (data,) = core.read([Read(arrival, variable, variable.size, True)])
+            plain = core._memory.read_values([(lanes, n, variable.expression, variable.size) for n in lanes.lanes])
+            assert list(data.chunks) == plain, expression
+            compared += not isinstance(plain[0], Missing)
+    assert compared > 20
+
+
 def test_subscripts_and_pointers_are_evaluated_in_each_thread(core):
     a = tensor(core, "A")
     assert np.array_equal(per_thread(core, "As[tid / 2]", np.float16), a[np.arange(128) // 2, 32:48])

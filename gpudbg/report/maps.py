@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from rich.segment import Segment
@@ -30,8 +30,7 @@ _RAMP = "░▒▓█"
 _CURSOR = "◆"
 
 
-@dataclass(frozen=True)
-class Inks:
+class Inks(NamedTuple):
     dark: bool = True
     colour: bool = True
 
@@ -81,16 +80,25 @@ def _picture(port: Viewport, paints: Array, inks: Inks) -> list[Line]:
     # A character's two paints are packed into one number, so that runs of equal ones are found quickly.
     for number, pairs in enumerate((halves[0::2] << 8 | halves[1::2]).tolist()):
         if number == cursor_line:
-            pairs[cursor_column] = -1
-        line = []
-        for pair, run in itertools.groupby(pairs):
-            if pair < 0:
-                line.append(_cursor(int(paints[cursor_row, cursor_column]), port, inks))
-            else:
-                character, style = _character(pair >> 8, pair & 0xFF, inks)
-                line.append(Segment(character * (zoom.width * len(list(run))), style))
-        lines.append(line)
+            before, after = (
+                _runs(tuple(part), zoom.width, inks) for part in (pairs[:cursor_column], pairs[cursor_column + 1 :])
+            )
+            lines.append([*before, _cursor(int(paints[cursor_row, cursor_column]), port, inks), *after])
+        else:
+            lines.append(list(_runs(tuple(pairs), zoom.width, inks)))
     return lines
+
+
+@lru_cache(maxsize=512)
+def _runs(pairs: tuple[int, ...], width: int, inks: Inks) -> tuple[Segment, ...]:
+    """Kept, since most keys leave most lines as they were."""
+    return tuple(_run(pair, width * len(list(run)), inks) for pair, run in itertools.groupby(pairs))
+
+
+@lru_cache(maxsize=8192)
+def _run(pair: int, length: int, inks: Inks) -> Segment:
+    character, style = _character(pair >> 8, pair & 0xFF, inks)
+    return Segment(character * length, style)
 
 
 def _cursor(paint: int, port: Viewport, inks: Inks) -> Segment:

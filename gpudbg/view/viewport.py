@@ -73,7 +73,7 @@ class Viewport:
 
     @cached_property
     def cursor_patch(self) -> tuple[int, int]:
-        return self.cursor[self.axes[0]] >> self.zoom.levels[0], self.cursor[self.axes[1]] >> self.zoom.levels[1]
+        return self._patch_of(self.cursor)
 
     @cached_property
     def visible(self) -> tuple[range, range]:
@@ -108,8 +108,9 @@ class Viewport:
         return replace(self, depth=depth, corner=None)
 
     def cell_beside(self, rows: int, columns: int) -> Index:
-        """The cell shown by the patch that is so many patches from the cursor's."""
-        return self._cell_of(self.cursor_patch[0] + rows, self.cursor_patch[1] + columns)
+        """The cell shown by the patch that is so many patches from the cursor's. At an edge, the cursor stays."""
+        cell = self._cell_of(self.cursor_patch[0] + rows, self.cursor_patch[1] + columns)
+        return self.cursor if self._patch_of(cell) == self.cursor_patch else cell
 
     def cell_at(self, x: int, y: int) -> Index | None:
         """The cell shown at a character. Of the two patches that may share it, a wrong one."""
@@ -122,6 +123,9 @@ class Viewport:
             return None
         cells = [self._cell_of(row, columns[across]) for row in halves]
         return max(cells, key=lambda cell: int(self.sheet.cell(cell).error.kinds[0]))
+
+    def _patch_of(self, cell: Index) -> tuple[int, int]:
+        return cell[self.axes[0]] >> self.zoom.levels[0], cell[self.axes[1]] >> self.zoom.levels[1]
 
     def _cell_of(self, row: int, column: int) -> Index:
         rows, columns = (

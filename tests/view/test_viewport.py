@@ -33,6 +33,12 @@ def test_one_wrong_cell_of_sixteen_million_shows_at_every_zoom():
     assert [zoom.text for zoom in whole.zooms[-2:]] == ["numbers", "bits"]
 
 
+def test_a_move_past_the_edge_leaves_the_cursor_where_it_is():
+    port = Viewport(captures.sheet_of(captures.one_wrong((512, 512), (500, 3))), (0, 1), (511, 1), (78, 10))
+    assert port.cell_beside(1, 0) == port.cell_beside(0, -1) == (511, 1)
+    assert port.cell_beside(-1, 0)[0] < 500
+
+
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(st.data(), st.tuples(st.integers(1, 300), st.integers(1, 300)), st.integers(20, 200), st.integers(3, 50))
 def test_maps_fit_their_room_and_a_click_finds_the_wrong_cell(data, shape, width, height):

@@ -91,8 +91,10 @@ class Maps(Pane, can_focus=True):
             self._draw(self.port.zoomed(steps))
 
     def render_line(self, y: int) -> Strip:
-        line = self._lines[y] if y < len(self._lines) else []
-        return Strip(Segment.apply_style(line, self.rich_style)).adjust_cell_length(self.size.width, self.rich_style)
+        line, base = self._lines[y] if y < len(self._lines) else [], self.rich_style
+        # Pixels, which are nearly all of a line, bring both their colours.
+        styled = [part if part.style and part.style.bgcolor else Segment(part.text, base + part.style) for part in line]
+        return Strip(styled).adjust_cell_length(self.size.width, base)
 
     def action_move(self, rows: int, columns: int) -> None:
         if self.port:

@@ -11,9 +11,9 @@ from typing import BinaryIO
 
 from gpudbg.errors import InputError, ToolError
 
+WRITTEN_BY_HAND = (".toml", ".cu", ".cuh", ".hip", ".h", ".hpp", ".c", ".cc", ".cpp", ".cxx", ".py")
 _USERS_WORK = {
-    "a recipe": (".toml",),
-    "a source file": (".cu", ".cuh", ".hip", ".h", ".hpp", ".c", ".cc", ".cpp", ".cxx", ".py"),
+    "a recipe or a source file": WRITTEN_BY_HAND,
     "a capture": (".gpudbg",),
     "an array file": (".npy", ".npz"),
 }

@@ -202,6 +202,7 @@ BAD_LINES = [
     ("gdb continue", "behind gpudbg's back"),
     ("continue nowhere", "no stage `nowhere`"),
     ("export no/such/folder.npy", "no folder"),
+    ("capture kernel.cu", "source file"),
     ("save 'open", "not closed"),
     ("run now", "takes nothing"),
     ("actual[0] = 1", "read-only"),

@@ -13,7 +13,7 @@ from gpudbg import dtypes
 from gpudbg.capture.file import save_capture
 from gpudbg.dtypes import Array
 from gpudbg.errors import InputError
-from gpudbg.files import replacing, spare_users_work
+from gpudbg.files import WRITTEN_BY_HAND, replacing, spare_users_work
 from gpudbg.report.html import write_report
 from gpudbg.session import words
 from gpudbg.session.registry import Group, Reply, command, misused
@@ -63,8 +63,7 @@ def save(session: Session, line: str) -> Iterator[Reply]:
 def capture(session: Session, line: str) -> Iterator[Reply]:
     """Write all that was read, to open later with no GPU."""
     path, _ = _file("capture", line)
-    spare_users_work(path, ".gpudbg")
-    save_capture(session.captured(), path)
+    save_capture(session.captured(), _output(path, ".gpudbg"))
     yield f"Wrote {path}."
 
 
@@ -72,8 +71,7 @@ def capture(session: Session, line: str) -> Iterator[Reply]:
 def report(session: Session, line: str) -> Iterator[Reply]:
     """Write the verdict and the heat maps as one web page."""
     path, _ = _file("report", line)
-    spare_users_work(path)
-    write_report(session.captured(), path)
+    write_report(session.captured(), _output(path, ".html"))
     yield f"Wrote {path}."
 
 
@@ -97,8 +95,7 @@ def export(session: Session, line: str) -> Iterator[Reply]:
         values, known = sheet.order.arrange(values), sheet.order.arrange(known)
     if (absent := known.size - np.count_nonzero(known)) and which != "wrong":
         values = np.where(known, values, np.nan)
-    spare_users_work(path, ".npy")
-    with replacing(path) as file:
+    with replacing(_output(path, ".npy")) as file:
         np.save(file, values, allow_pickle=False)
     note = f" {absent:,} cells have no value, and are NaN." if absent and which != "wrong" else ""
     yield f"Wrote {path}: {values.dtype.name}, shape {values.shape}.{note}"
@@ -108,3 +105,10 @@ def _native(values: Array) -> Array:
     if values.dtype.type.__module__ == "numpy":
         return values
     return values.astype(np.float32 if dtypes.is_float(values.dtype) else np.int8)
+
+
+def _output(path: Path, own_suffix: str) -> Path:
+    if path.suffix in WRITTEN_BY_HAND:
+        raise InputError(f"{path} is the name of a recipe or a source file", hint="Choose another ending.")
+    spare_users_work(path, own_suffix)
+    return path

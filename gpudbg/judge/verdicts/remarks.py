@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from pathlib import PurePath
 
 from gpudbg.geometry import show, volume
 from gpudbg.judge.sequence import Event, exit_of, findings_by_buffer, same_inputs
@@ -29,10 +28,7 @@ def remarks(case: Case) -> tuple[str, ...]:
         found += doubts.limits(case)
     found += [*_on_the_runs(case), *_on_the_readings(case), *case.capture.remarks]
     if not case.capture.on_gpu:
-        found += _left_out(case.capture.sources, has_failed=bool(case.bad or case.faulted))
-        found.append("This ran on the CPU back end, which proves nothing about a GPU.")
-        if not (case.bad or case.faulted) and (place := _indirect_update(case.capture.sources)):
-            found.append(f"Threads take turns there, so if {place} needs an atomic, that cannot show.")
+        found += _on_the_cpu(case.capture.sources, has_failed=bool(case.bad or case.faulted))
     return tuple(dict.fromkeys(found))
 
 
@@ -92,17 +88,17 @@ def _on_the_readings(case: Case) -> Iterator[str]:
             yield f"`{name}` was right already at launch, so a kernel that never wrote it would pass too."
 
 
-def _left_out(sources: Mapping[str, str], *, has_failed: bool) -> Iterator[str]:
-    for file, text in sources.items():
-        if found := (_ONLY_ON_A_GPU if has_failed else _DIFFERS_ON_A_GPU).search(text):
-            place = f"{PurePath(file).name}:{text.count(chr(10), 0, found.start()) + 1}"
-            result = "That may be the cause." if has_failed else "That code was not checked."
-            yield f"The CPU back end leaves out code that needs `__CUDA_ARCH__`, as at {place}. {result}"
-            return
+def _on_the_cpu(sources: Mapping[str, str], *, has_failed: bool) -> Iterator[str]:
+    if place := _first_place(_ONLY_ON_A_GPU if has_failed else _DIFFERS_ON_A_GPU, sources):
+        result = "That may be the cause." if has_failed else "That code was not checked."
+        yield f"The CPU back end leaves out code that needs `__CUDA_ARCH__`, as at {place}. {result}"
+    yield "This ran on the CPU back end, which proves nothing about a GPU."
+    if not has_failed and (place := _first_place(_INDIRECT_UPDATE, sources)):
+        yield f"Threads take turns there, so if {place} needs an atomic, that cannot show."
 
 
-def _indirect_update(sources: Mapping[str, str]) -> str | None:
+def _first_place(pattern: re.Pattern[str], sources: Mapping[str, str]) -> str | None:
     for file, text in sources.items():
-        if found := _INDIRECT_UPDATE.search(text):
-            return short_place(file, text.count("\n", 0, found.end()) + 1)
+        if found := pattern.search(text):
+            return short_place(file, text.count("\n", 0, found.start()) + 1)
     return None

@@ -192,7 +192,8 @@ class TestTheUsersOwnBuild:
         verdict = gpudbg.check(self.recipe(tmp_path, ["-g", "-G"]))
         assert verdict.coverage.visits == {"start": 2, "shared": 6, "registers": 6}
         assert (statuses(verdict)["registers"], verdict.verdict) == ("right", "inconclusive")
-        assert any("debug build" in reason for reason in verdict.reasons)
+        unread, build = verdict.reasons
+        assert "`STEP` could not be read" in unread and "debug build" in build
 
     def test_a_release_build_has_tensors_but_no_stages(self, tmp_path):
         recipe = self.recipe(tmp_path, ["-O3", "-g"])

@@ -81,7 +81,7 @@ class CudaBackend:
 
 
 def listed_by_driver(root: Path = Path("/")) -> list[str]:
-    """Far sooner than nvidia-smi. A container sees the host's list, but has device files only for its own GPUs."""
+    """Saves starting nvidia-smi. A container sees the host's list, but has device files only for its own GPUs."""
     names = []
     for file in root.glob("proc/driver/nvidia/gpus/*/information"):
         with contextlib.suppress(OSError):

@@ -16,11 +16,10 @@ import numpy as np
 from msgspec import structs
 
 from gpudbg import diff
-from gpudbg.arrayfiles.frameworks import is_torch_tensor, to_numpy
+from gpudbg.arrayfiles.frameworks import is_torch_tensor
 from gpudbg.capture.model import Capture
-from gpudbg.dtypes import same_bits
 from gpudbg.errors import InputError
-from gpudbg.explaining.calls import CallArguments, Named, fresh_copies, is_array, poisoned_allocations
+from gpudbg.explaining.calls import CallArguments, Named, fresh_copies, is_array, is_unchanged, poisoned_allocations
 from gpudbg.explaining.captures import user_sources
 from gpudbg.explaining.driver_launches import DriverObserver, may_have_other_kernels
 from gpudbg.explaining.explanation import Explanation
@@ -145,7 +144,7 @@ class _Subject:
         reference = self.reference
         returned = [name for name in reference.outputs if name not in reference.changed]
         if returned and not results:
-            written = [array for name, array in given.items() if _differ(array, reference.arrays[name])]
+            written = [array for name, array in given.items() if not is_unchanged(array, reference.arrays[name])]
             results = dict(zip(returned, written, strict=True)) if len(written) == len(returned) else {}
         if returned and results.keys() != set(returned):
             gives = listing([f"`{name}`" for name in results] or ["nothing"])
@@ -165,10 +164,6 @@ def _name_of(function: Callable[..., Any]) -> str:
     owner = getattr(function, "__self__", None)
     named = owner if isinstance(owner, type) else function
     return str(getattr(named, "__name__", type(named).__name__))
-
-
-def _differ(one: Any, other: Any) -> bool:
-    return not same_bits(to_numpy(one), to_numpy(other))
 
 
 def _in_every_configuration(subject: _Subject, trace: bool) -> Explanation:

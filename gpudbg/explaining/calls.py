@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -115,6 +116,14 @@ def same_values(one: Any, other: Any) -> bool:
     return bool(bits_of(one).equal(bits_of(other)))
 
 
+def is_unchanged(given: Any, original: Any) -> bool:
+    """Says whether the copy that a function was given, perhaps of another type, still has the original's values."""
+    if is_torch_tensor(given):
+        return same_values(given, original)
+    after = to_numpy(given)
+    return dtypes.same_bits(after, to_numpy(original).astype(after.dtype, copy=False))
+
+
 def bits_of(tensor: Any) -> Any:
     import torch
 
@@ -123,12 +132,12 @@ def bits_of(tensor: Any) -> Any:
 
 
 def fresh_copies(arrays: Named) -> Named:
-    """Copies arrays. PyTorch's tensors keep their strides and offsets, and those that share memory still do."""
+    """Copies arrays with their strides. PyTorch's keep their offsets too, and those that share memory still do."""
     storages: dict[int, Any] = {}
 
     def copy(array: Any) -> Any:
         if not is_torch_tensor(array):
-            return array.copy()
+            return _with_same_strides(array)
         storage = array.untyped_storage()
         if storage.data_ptr() not in storages:
             storages[storage.data_ptr()] = storage.clone()
@@ -136,6 +145,23 @@ def fresh_copies(arrays: Named) -> Named:
         return array.detach().new_empty(0).set_(*place).requires_grad_(array.requires_grad)
 
     return {name: copy(array) for name, array in arrays.items()}
+
+
+def _with_same_strides(array: Any) -> Any:
+    """NumPy's and CuPy's own `copy` is contiguous, which would hide the mistake of a kernel that ignores strides."""
+    name = type(array).__module__.partition(".")[0]
+    if name not in ("numpy", "cupy") or array.flags.c_contiguous:
+        return array.copy()
+    library = sys.modules[name]
+    reach = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
+    before = -sum(each for each in reach if each < 0)
+    octets = library.zeros(sum(map(abs, reach)) + array.nbytes, np.uint8)
+    if library is np:
+        copy = np.ndarray(array.shape, array.dtype, octets, before, array.strides)
+    else:
+        copy = library.ndarray(array.shape, array.dtype, octets[before:].data, array.strides)
+    copy[...] = array
+    return copy
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from gpudbg.arrayfiles.frameworks import to_numpy
 from gpudbg.capture.model import Capture, Finding, Reading, Run
 from gpudbg.dtypes import Array
 from gpudbg.explaining import captures
+from gpudbg.explaining.calls import gradient_of, is_unchanged
 from gpudbg.explaining.earlier_launches import mend_earlier_launch
 from gpudbg.explaining.explanation import Explanation
 from gpudbg.explaining.observed_call import ObservedCall
@@ -278,6 +279,13 @@ class CallInquiry:
                 "both functions return that."
             )
 
+    def _changed_and_not_judged(self) -> Iterator[str]:
+        """Such an argument may be scratch memory. A backward pass often reuses the gradient that it is fed."""
+        for name, array in self._call.given.items():
+            is_judged = any(array is output for output in self._call.outputs.values())
+            if not (is_judged or name.endswith(gradient_of("")) or is_unchanged(array, self._reference.arrays[name])):
+                yield name
+
     def _on_the_run(self) -> Iterator[str]:
         observer = self._call.observer
         if len(observer.counts) > 1 or observer.counts.total() > 1:
@@ -285,5 +293,7 @@ class CallInquiry:
             yield f"The function made {plural(observer.counts.total(), 'launch')}: {counts}."
         yield from (f"`{name}` ran with {chosen}." for name, chosen in observer.chosen.items())
         yield from (f"A launch was not recorded: {why}." for why in dict.fromkeys(observer.unrecorded))
+        if names := [f"`{name}`" for name in self._changed_and_not_judged()]:
+            yield f"The function also changes {listing(names)}, and the reference does not. That was not judged."
         if why := self._reference.why_not_float64:
             yield f"The reference ran in its own precision, since it fails in float64: {why.rstrip('.')}."

@@ -17,7 +17,7 @@ from gpudbg import dtypes
 from gpudbg.arrayfiles.frameworks import is_torch_tensor, to_numpy
 from gpudbg.dtypes import Array
 from gpudbg.errors import InputError
-from gpudbg.explaining.calls import CallArguments, Named, fresh_copies, gradient_of, needs_gradient, same_values
+from gpudbg.explaining.calls import CallArguments, Named, fresh_copies, gradient_of, is_unchanged, needs_gradient
 from gpudbg.reference.evaluation import Value
 from gpudbg.reference.protocol import Reference
 
@@ -34,7 +34,7 @@ class ReferenceFunction:
         """The arguments' arrays, and the gradients that a backward pass is fed."""
         self._convert, given, results = self._first_run()
         self.is_torch = any(map(is_torch_tensor, (*results.values(), *given.values())))
-        self.changed = [name for name in given if not _is_unchanged(given[name], self.arrays[name])]
+        self.changed = [name for name in given if not is_unchanged(given[name], self.arrays[name])]
         has_backward = backward is not False and any(map(needs_gradient, given.values()))
         if upstream := _upstream_gradients(results) if has_backward else {}:
             self.arrays |= upstream
@@ -206,13 +206,6 @@ def _computable(values: Array) -> Array:
     """Copies an array. The floating-point types that NumPy itself lacks become float32."""
     is_foreign = dtypes.is_float(values.dtype) and values.dtype.type.__module__ != "numpy"
     return values.astype(np.float32 if is_foreign else values.dtype)
-
-
-def _is_unchanged(given: Any, original: Any) -> bool:
-    if is_torch_tensor(given):
-        return same_values(given, original)
-    after = to_numpy(given)
-    return dtypes.same_bits(after, to_numpy(original).astype(after.dtype, copy=False))
 
 
 @contextlib.contextmanager

@@ -101,6 +101,26 @@ def test_results_in_place_and_in_an_argument(random):
     assert gpudbg.explain(into, lambda x, out: 2 * x, (x,), {"out": torch.zeros_like(x)})
 
 
+def test_an_argument_that_only_the_function_changes_is_said_not_to_be_judged():
+    def spoiling(x, flags):
+        flags[0] = 1
+        return 2 * x
+
+    verdict = gpudbg.explain(spoiling, lambda x, flags: 2 * x, (torch.ones(4), torch.zeros(4)))
+    assert verdict and any("also changes `flags`, and the reference" in each for each in verdict.remarks)
+    assert "also changes" not in str(gpudbg.explain(lambda x: x.mul_(2), lambda x: 2 * x, (torch.ones(4),)))
+
+
+@pytest.mark.parametrize("view", [np.transpose, np.flipud, lambda x: x[:, :3], lambda x: np.broadcast_to(x[0], (4, 6))])
+def test_a_numpy_argument_keeps_its_strides(view):
+    def ignoring_strides(x):
+        return 2 * np.lib.stride_tricks.as_strided(x, strides=(x.shape[1] * x.itemsize, x.itemsize))
+
+    x = view(np.arange(1, 25, dtype=np.float32).reshape(4, 6))
+    assert gpudbg.explain(lambda x: 2 * x, lambda x: x + x, (x,))
+    assert gpudbg.explain(ignoring_strides, lambda x: x + x, (x,)).verdict == "corrupt"
+
+
 def test_the_writer_is_found_through_casts_and_transposes(random):
     def function(x):
         return {"right": kernels.scale(x, 2.0), "wrong": with_zero_padding(x).T.contiguous().double()}

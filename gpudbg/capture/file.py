@@ -1,4 +1,12 @@
-"""The capture file: a zip of a JSON manifest and `.npy` members. docs/architecture.md describes it.
+"""The capture file: a zip of a JSON manifest and `.npy` members.
+
+manifest.json    `format`, `written_by`, the array members' CRC-32 `checksums`, the table of `arrays`, and the `capture`
+manifest.sha256  the manifest's SHA-256
+arrays/N.npy     raw bytes, as a flat uint8 array
+
+Each row of `arrays` is [member, byte offset, dtype, shape]. The data is little-endian and row-major, with a byte for
+each 4-bit element. `capture` follows the classes in `model`, with a row's number in place of each array, and "nan",
+"inf" and "-inf" for those numbers. A recording is a capture of one run whose `recording` has the part `whole`.
 
 A capture may come from a stranger. Opening one runs nothing, and every size is checked before it is trusted.
 """

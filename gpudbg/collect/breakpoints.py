@@ -1,4 +1,7 @@
-"""Builds visits from breakpoint stops. Each thread is read when it is at the stage, and none is held for another."""
+"""Builds visits from breakpoint stops. Each thread is read when it is at the stage, and none is held for another.
+
+Holding warps until all have arrived would hide a missing barrier.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,7 @@
 
 A line breakpoint slides off a line with no code, and cannot stand after a statement or between two on a line.
 A marker can, and it has a file name of its own, so no other code can be taken for it.
+It also has the compiler evaluate `read`, as a tap does, so both methods give the same bits.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""MI text in both directions: pygdbmi's parser with guards round it, and quoting."""
+"""MI text in both directions: pygdbmi's parser with guards round it, and quoting.
+
+The parser never returns from some broken records, so their grammar is checked first. pygdbmi's controller is not used,
+because it polls and can return before the result.
+"""
 
 from __future__ import annotations
 

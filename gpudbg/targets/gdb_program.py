@@ -254,7 +254,10 @@ class GdbProgram:
         return self.load_dump(name, buffer, reply) or buffer.tobytes()
 
     def load_dump(self, name: str, buffer: Array, reply: Reply | None = None) -> Missing | None:
-        """Fills `buffer` from the file that a `dump` command left, and deletes the file."""
+        """Fills `buffer` from the file that a `dump` command left, and deletes the file.
+
+        Bulk data goes by file, because MI text is slow to parse.
+        """
         path = self.folder / name
         try:
             missing = Missing(reply.error.strip()) if reply and reply.error else _load(path, buffer)

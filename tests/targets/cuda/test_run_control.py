@@ -1,4 +1,9 @@
-"""Run control, live on a GPU and elsewhere against the MI of such a run. GPUDBG_RECORD=FOLDER records it anew."""
+"""Run control, live on a GPU and elsewhere against the MI of such a run.
+
+When the commands change, record it anew:
+
+    GPUDBG_RECORD=tests/fixtures/run_control scripts/test -m gpu tests/targets/cuda
+"""
 
 import contextlib
 import lzma

@@ -51,7 +51,7 @@ def _wanted(plan: Plan, tensor: Tensor, found: Reading) -> Array | None:
     given = plan.overwrite.get(tensor.name)
     if given is not None:
         return given if (given.shape, given.dtype) == (found.values.shape, found.values.dtype) else None
-    if plan.inputs and inputs.is_input(tensor) and dtypes.is_float(found.values.dtype):
+    if plan.inputs and inputs.is_input(tensor) and not dtypes.is_integer(found.values.dtype):
         return inputs.filled(plan.inputs, tensor.name, found.values)
     return None
 

@@ -33,7 +33,11 @@ def filled(kind: Inputs, name: str, like: Array) -> Array:
     steps = np.arange(1, 129) / 128
     choices = _exact(np.concatenate([-steps, steps]), like.dtype)
     generator = np.random.default_rng(zlib.crc32(name.encode()))
-    return np.asarray(choices[generator.integers(len(choices), size=like.shape, dtype=np.uint8)])
+
+    def drawn() -> Array:
+        return np.asarray(choices[generator.integers(len(choices), size=like.shape, dtype=np.uint8)])
+
+    return np.asarray(drawn() + 1j * drawn(), like.dtype) if like.dtype.kind == "c" else drawn()
 
 
 def _identity(like: Array) -> Array:

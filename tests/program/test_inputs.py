@@ -4,7 +4,7 @@ import pytest
 from gpudbg import dtypes
 from gpudbg.program.inputs import filled
 
-FLOATS = [dtype for dtype in map(dtypes.parse, dtypes.NAMES) if dtypes.is_float(dtype)]
+FLOATS = [dtype for dtype in map(dtypes.parse, dtypes.NAMES) if not dtypes.is_integer(dtype)]
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
@@ -32,3 +32,9 @@ def test_random_differs_by_name_has_no_zeros_and_survives_bfloat16():
 
 def test_identity_is_in_the_last_two_axes():
     assert np.array_equal(filled("identity", "A", np.ones((2, 3, 4), np.float16)), [np.eye(3, 4)] * 2)
+
+
+def test_random_complex_inputs_have_both_parts():
+    values = filled("random", "x", np.zeros(64, np.complex64))
+    assert values.real.all()
+    assert values.imag.all()

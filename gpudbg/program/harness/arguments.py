@@ -102,7 +102,7 @@ def _dimensions(key: str, text: str, names: Mapping[str, Any], place: str) -> Di
 def _filled(recipe: Recipe, tensor: Tensor, blank: Array) -> Array:
     if not is_input(tensor):
         return blank
-    if dtypes.is_float(blank.dtype):
+    if not dtypes.is_integer(blank.dtype):
         return inputs.filled(recipe.inputs or "random", tensor.name, blank)
     generator = np.random.default_rng(zlib.crc32(tensor.name.encode()))
     count = 2 if blank.dtype == bool else min(_SMALL_INTEGERS, 1 << (dtypes.bit_width(blank.dtype) - 1))

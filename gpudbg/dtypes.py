@@ -144,3 +144,8 @@ def widen(values: Array) -> Array:
         with np.errstate(invalid="ignore"):
             return values.astype(np.float64, copy=False)
     return values if values.dtype == np.uint64 else values.astype(np.int64, copy=False)
+
+
+def as_doubles(values: Array) -> Array:
+    """The values as float64, integers too. Complex ones become complex128, and so keep their imaginary parts."""
+    return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from gpudbg.capture.model import Capture, Finding, History, Reading, Run, TraceResult
-from gpudbg.dtypes import Mask, is_float
+from gpudbg.dtypes import Mask, as_doubles, is_float
 from gpudbg.geometry import volume
 from gpudbg.investigate import analyses
 from gpudbg.investigate.traced_blocks import BlockTracer
@@ -140,7 +140,7 @@ def _goal_of(history: History, judge: Judge, traced: TracedRun, at_launch: bool)
             values = reading.values
             outputs.append(JudgedOutput(tensors[name], values, values, expected, wrong, finding.judged, model))
             # A cell that passed may stay as far off as it is.
-            error = np.where(wrong, 0, np.nan_to_num(np.abs(values.astype(np.float64) - expected)))
+            error = np.where(wrong, 0, np.nan_to_num(np.abs(as_doubles(values) - expected)))
             bound = rounding_of(expected, values.dtype) if finding.bound is None else finding.bound
             bounds.append(np.maximum(bound, error))
     if not any(each.wrong.any() for each in outputs):

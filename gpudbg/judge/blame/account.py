@@ -229,7 +229,7 @@ class _Inquiry:
 
 
 def _relative_error(output: JudgedOutput, cell: int) -> float:
-    actual, expected = float(output.actual.flat[cell]), float(output.expected.flat[cell])
+    actual, expected = complex(output.actual.flat[cell]), complex(output.expected.flat[cell])
     error = abs(actual - expected) / max(abs(expected), abs(actual), 1e-300)
     return error if np.isfinite(error) else 1.0
 
@@ -237,9 +237,9 @@ def _relative_error(output: JudgedOutput, cell: int) -> float:
 def _telling(output: JudgedOutput, cells: Array, traced: TracedRun) -> list[int]:
     """The first of the wrong cells, the worst, and others spread among them. Each is wrong in the simulator too."""
     with np.errstate(all="ignore"):
-        expected = output.expected.reshape(-1)[cells].astype(np.float64)
-        real = traced.run.at_exit[output.tensor.name].values.reshape(-1)[cells].astype(np.float64)
-        ours = np.nan_to_num(np.abs(output.actual.reshape(-1)[cells].astype(np.float64) - expected), nan=np.inf)
+        expected = dtypes.as_doubles(output.expected.reshape(-1)[cells])
+        real = dtypes.as_doubles(output.real.reshape(-1)[cells])
+        ours = np.nan_to_num(np.abs(dtypes.as_doubles(output.actual.reshape(-1)[cells]) - expected), nan=np.inf)
         is_off = ours > SURELY_OFF * np.abs(expected)
         keep = (ours >= np.nan_to_num(np.abs(real - expected), nan=np.inf) / 4) | ~np.isfinite(real) & is_off
     if not keep.any():

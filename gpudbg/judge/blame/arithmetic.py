@@ -45,6 +45,8 @@ def overflows(steering: Steering, made: CellSlice) -> Iterator[Lead]:
 
 def spoiled(steering: Steering, output: JudgedOutput, made: CellSlice) -> Iterator[Lead]:
     """Where the cell's expected value is computed on the way, and then changed."""
+    if np.iscomplexobj(output.actual) or np.iscomplexobj(output.expected):
+        return
     scene = steering.scene
     expected, actual = float(output.expected.flat[made.cell]), float(output.actual.flat[made.cell])
     if (

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpudbg.dtypes import is_float
+from gpudbg.dtypes import as_doubles, is_integer
 from gpudbg.judge.blame.probing import ModelProbe
 from gpudbg.judge.blame.routes import computes
 from gpudbg.judge.blame.scene import Scene
@@ -75,16 +75,15 @@ def _kernel_responds(scene: Scene, made: CellSlice, tensor: TensorCells, cell: i
     dispatch, (location, size) = trace.team.dispatch, scene.location(tensor, cell)
     before = trace.memory.at_launch()[location : location + size].view(tensor.dtype)
     with np.errstate(all="ignore"):
-        after = (before.astype(np.float64) * 1.5 + 1 if is_float(tensor.dtype) else before.astype(np.int64) ^ 1).astype(
-            tensor.dtype
-        )
+        other = before.astype(np.int64) ^ 1 if is_integer(tensor.dtype) else as_doubles(before) * 1.5 + 1
+        after = other.astype(tensor.dtype)
     changed = Region(int(tensor.addresses(np.array(cell))), after.view(np.uint8))
     block = trace.team.blocks[max(made.roots).thread // trace.team.stride]
     results = [
         made.tensor.values(simulate(each, [block], Limits(scene.seconds_left))).flat[made.cell]
         for each in (dispatch, replace(dispatch, regions=[*dispatch.regions, changed]))
     ]
-    return not np.isclose(float(results[0]), float(results[1]), rtol=1e-6, atol=0, equal_nan=True)
+    return not np.isclose(complex(results[0]), complex(results[1]), rtol=1e-6, atol=0, equal_nan=True)
 
 
 def _likely_extras(tensor: TensorCells, used: dict[int, Datum], missing: int | None) -> list[int]:

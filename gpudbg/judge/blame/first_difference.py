@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpudbg.capture.model import Run
+from gpudbg.dtypes import as_doubles
 from gpudbg.judge.blame import leads
 from gpudbg.judge.blame.alignment import LineNames, Streams, match_lines
 from gpudbg.judge.blame.differences import DifferenceSearch, TraceDifference
@@ -58,7 +59,7 @@ def against_good_build(steering: Steering, traced: TracedRun, outputs: Sequence[
 
 def _worst_cell(traced: TracedRun, output: JudgedOutput) -> int | None:
     with np.errstate(all="ignore"):
-        errors = np.fmin(np.abs(output.actual.astype(np.float64) - output.expected.astype(np.float64)), np.inf)
+        errors = np.fmin(np.abs(as_doubles(output.actual) - as_doubles(output.expected)), np.inf)
     errors = np.where(output.wrong & output.tensor.written(traced.trace), errors, 0)
     return int(errors.argmax()) if errors.any() else None
 

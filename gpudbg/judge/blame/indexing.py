@@ -259,7 +259,7 @@ class Indexing:
     def _misplaced(self, why: str) -> list[Lead]:
         """The store, if the value is right for another cell, or if every input is astray."""
         output, tensors = self.output, {each.tensor.name for each in self.found}
-        value = output.actual.flat[self.made.cell].astype(np.float64)
+        value = complex(output.actual.flat[self.made.cell])
         near = slice(max(0, self.made.cell - (1 << 18)), self.made.cell + (1 << 18))
         others = np.isclose(output.expected.reshape(-1)[near], value, rtol=1e-5, atol=0)
         is_elsewhere = 0 < others.sum() <= 2 and value != 0

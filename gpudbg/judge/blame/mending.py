@@ -14,6 +14,7 @@ from gpudbg.errors import GpudbgError
 from gpudbg.geometry import Dim3
 from gpudbg.judge.blame.leads import Lead, strongest
 from gpudbg.judge.blame.mends import search
+from gpudbg.judge.blame.mends.scoring import can_be_scored
 from gpudbg.judge.blame.mends.search import Trial, TrialBlocks
 from gpudbg.judge.blame.mends.sites import Site, Sites
 from gpudbg.judge.blame.scene import JudgedOutput, Scene, cell_label
@@ -74,9 +75,11 @@ def leads(
 
     `is_placed` says that the other evidence has found the very access, so that a short search will do.
     """
+    if not any(each.wrong.any() and can_be_scored(each) for each in outputs):
+        return []
     scene = steering.scene
     added_to = _added_to(scene)
-    owned = [each for each in outputs if each.tensor.name not in added_to]
+    owned = [each for each in outputs if each.tensor.name not in added_to and can_be_scored(each)]
     outputs = owned if any(each.wrong.any() for each in owned) else outputs
     first = next(each for each in outputs if each.wrong.any())
     blocks = scene.trace.team.blocks if first.tensor.name in added_to else _blocks(scene, first)

@@ -88,7 +88,7 @@ class ModelProbe:
                 inputs[name] = np.where(self._mask(name, [at]), self._altered(name, 1), inputs[name])
             if (result := self._evaluate(cell, inputs)) is None:
                 return None
-            results.append(float(result))
+            results.append(complex(result))
         base, first, second, both = results
         if first == base or second == base:
             return None
@@ -128,7 +128,7 @@ class ModelProbe:
             if before is None or after is None:
                 return None
             if not np.isclose(after, before, rtol=NOISE, atol=self._floor, equal_nan=True) or (
-                after.dtype.kind != "f" and after != before
+                after.dtype.kind not in "fc" and after != before
             ):
                 return True
         return False
@@ -156,7 +156,7 @@ class ModelProbe:
 
     @cached_property
     def _floor(self) -> float:
-        values = np.abs(np.asarray(self._unchanged, np.float64).ravel()[:4096])
+        values = np.abs(np.asarray(self._unchanged).ravel()[:4096].astype(complex))
         return NOISE * 1e-2 * float(np.median(values[np.isfinite(values)])) if np.isfinite(values).any() else 0.0
 
     def _evaluate(self, cell: int, inputs: Mapping[str, Array]) -> Array | None:

@@ -57,7 +57,7 @@ def compare_with_run(trace: Trace, run: Run, tensors: Mapping[str, TensorCells],
         ours, real = simulated[cells], after.values[cells]
         unequal = dtypes.bits(ours) != dtypes.bits(real)
         differs = unequal & ~_is_within_rounding(ours, real, rounded_to) if unequal.any() else unequal
-        if differs.any() and after.finding and dtypes.is_float(real.dtype):
+        if differs.any() and after.finding and not dtypes.is_integer(real.dtype):
             differs &= ~_is_small_beside_the_error(ours, real, after.finding, cells)
         example = total.example
         if differs.any() and not example:
@@ -104,7 +104,7 @@ def _is_within_rounding(ours: Array, real: Array, rounded_to: set[DType]) -> Mas
     """Allows a few roundings of the kernel's narrowest type, at the size of the cell or of a typical cell."""
     with np.errstate(all="ignore"):
         one, other = dtypes.widen(ours), dtypes.widen(real)
-        if not dtypes.is_float(ours.dtype):
+        if dtypes.is_integer(ours.dtype):
             is_tie: Mask = (one - other == 1) | (other - one == 1)
             return is_tie & (bool(rounded_to) and is_tie.sum() <= max(_SHARE_OF_TIES * is_tie.size, 1))
         finite = other[np.isfinite(other)]

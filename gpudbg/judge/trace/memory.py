@@ -64,7 +64,10 @@ class TensorCells:
     def written(self, trace: Trace) -> Mask:
         """Marks the cells of which the traced blocks wrote any byte."""
         octets, width = trace.written(self.address, self.size), dtypes.bit_width(self.dtype)
-        return self._as_cells(np.repeat(octets, 2) if width < 8 else octets.view(f"u{min(width // 8, 8)}") != 0)
+        if width < 8:
+            return self._as_cells(np.repeat(octets, 2))
+        cells = dtypes.bits(octets.view(self.dtype))
+        return self._as_cells(cells != np.zeros((), cells.dtype))
 
     def region(self, values: Array, around: Iterable[Region]) -> Region:
         """Lays the values out as on the device. Any gaps hold what the regions `around` have there."""

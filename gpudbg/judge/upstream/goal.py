@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpudbg.dtypes import Array, Mask
+from gpudbg.dtypes import Array, Mask, as_doubles
 from gpudbg.judge.blame.mends.scoring import Outcomes
 from gpudbg.judge.blame.scene import JudgedOutput, cell_label
 from gpudbg.judge.upstream.chain import Chain
@@ -44,7 +44,7 @@ class Goal:
 
     def _chosen(self, arrays: Sequence[Array]) -> Array:
         flat = (np.broadcast_to(a, each.wrong.shape).reshape(-1) for a, each in zip(arrays, self.outputs, strict=True))
-        return np.concatenate([each[at].astype(np.float64) for each, at in zip(flat, self._cells, strict=True)])
+        return np.concatenate([as_doubles(each[at]) for each, at in zip(flat, self._cells, strict=True)])
 
     def outcomes(self, states: Array, first: int) -> Outcomes:
         """Runs the calls from `first` on, on each state. One whose result is not known counts as no change."""
@@ -69,5 +69,5 @@ class Goal:
         is_known = self.chain.run_on(states, first, self._stop)
         tensors = (each.tensor for each in self.outputs)
         cells = (cells_of(each, self.chain.part(states, each.address, each.size)) for each in tensors)
-        values = [each[:, at].astype(np.float64) for each, at in zip(cells, self._cells, strict=True)]
+        values = [as_doubles(each[:, at]) for each, at in zip(cells, self._cells, strict=True)]
         return np.where(is_known[:, None], np.concatenate(values, axis=1), self._real)

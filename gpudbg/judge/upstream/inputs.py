@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from gpudbg.dtypes import Array, Mask
+from gpudbg.dtypes import Array, Mask, as_doubles
 from gpudbg.judge.trace.memory import TensorCells
 from gpudbg.judge.upstream.chain import UNKNOWN
 from gpudbg.judge.upstream.goal import Goal
@@ -133,7 +133,8 @@ class InputSearch:
 
     def _fitting(self, values: Array, used: Mask) -> Iterator[ModelValue]:
         least = used.size - int(used[::-1].argmax())
-        return (each for each in self.values if least <= each.array.size <= values.size and values.dtype != BYTE)
+        alike = (each for each in self.values if np.iscomplexobj(each.array) == np.iscomplexobj(values))
+        return (each for each in alike if least <= each.array.size <= values.size and values.dtype != BYTE)
 
     def _in_doubt(self, inputs: list[Input], may_be_the_result: bool) -> list[Input]:
         """Tries the model's values in the inputs' places: each alone, and the nearest for all that hold none.
@@ -157,7 +158,7 @@ class InputSearch:
 
 
 def _distance(values: Array, value: ModelValue) -> float:
-    actual = values[: value.array.size].astype(np.float64)
+    actual = as_doubles(values[: value.array.size])
     return float(
         np.nan_to_num(np.abs(actual - value.array) / (np.abs(actual) + np.abs(value.array) + 1e-300), nan=1).mean()
     )

@@ -44,7 +44,7 @@ class ModelValue:
 
 
 def _all_of(model: Reference, inputs: Mapping[str, Array]) -> list[Array]:
-    return [*(each.astype(np.float64).ravel() for each in inputs.values()), *model.intermediates(inputs)]
+    return [*(dtypes.as_doubles(each).ravel() for each in inputs.values()), *model.intermediates(inputs)]
 
 
 def model_values(models: Iterable[Reference]) -> list[ModelValue]:
@@ -53,15 +53,15 @@ def model_values(models: Iterable[Reference]) -> list[ModelValue]:
 
 def rounding_of(expected: Array, dtype: DType) -> Array:
     """Gives what a right value of this type may be off by, at its own size or at a typical one's."""
-    if not dtypes.is_float(dtype):
+    if dtypes.is_integer(dtype):
         return np.full(expected.shape, 0.5)
-    sizes = np.nan_to_num(np.abs(expected.astype(np.float64)), nan=0, posinf=0)
+    sizes = np.nan_to_num(np.abs(dtypes.as_doubles(expected)), nan=0, posinf=0)
     steps = _WIDE_ROUNDINGS if dtype.itemsize >= 4 else _NARROW_ROUNDINGS
     return np.asarray(steps * float(ml_dtypes.finfo(dtype).eps) * np.maximum(sizes, sizes.mean()))
 
 
 def differing(values: Array, expected: Array) -> Mask:
     """Marks the first cells of `values` that are not the expected ones."""
-    actual, expected = values[: expected.size].astype(np.float64), expected.ravel()
+    actual, expected = dtypes.as_doubles(values[: expected.size]), expected.ravel()
     is_close: Mask = (np.abs(actual - expected) <= rounding_of(expected, values.dtype)) | (actual == expected)
     return ~is_close

@@ -38,11 +38,14 @@ class Outcomes:
     """How each of the cells that the blocks wrote has moved, of shape (variants, cells)."""
 
 
+def can_be_scored(output: JudgedOutput) -> bool:
+    """Cells are compared as whole bytes."""
+    return dtypes.bit_width(output.tensor.dtype) >= 8
+
+
 class Scoring:
     def __init__(self, trace: Trace, outputs: Sequence[JudgedOutput]) -> None:
-        self._outputs = [
-            _OutputScoring(trace, each) for each in outputs if dtypes.bit_width(each.tensor.dtype) in range(8, 65)
-        ]
+        self._outputs = [_OutputScoring(trace, each) for each in outputs if can_be_scored(each)]
         self.wanted = np.concatenate([each.wanted for each in self._outputs])
         """How each of the cells that the blocks wrote has to move."""
         self.wrong = sum(int(each.wrong[each.written | each.is_whole_grid].sum()) for each in self._outputs)
@@ -73,10 +76,10 @@ class _OutputScoring:
         self.before = self._cells(trace.memory.at_launch()[None])[0]
         self.wrong, self.written = output.wrong.reshape(-1), tensor.written(trace).reshape(-1)
         with np.errstate(all="ignore"):
-            self.expected = output.expected.reshape(-1).astype(np.float64)
-            self.ours = tensor.values(trace).reshape(-1).astype(np.float64)
+            self.expected = dtypes.as_doubles(output.expected.reshape(-1))
+            self.ours = dtypes.as_doubles(tensor.values(trace).reshape(-1))
             self.wanted = (self.expected - self.ours)[self.written]
-            error = np.nan_to_num(np.abs(output.real.reshape(-1).astype(np.float64) - self.expected), nan=0, posinf=0)
+            error = np.nan_to_num(np.abs(dtypes.as_doubles(output.real.reshape(-1)) - self.expected), nan=0, posinf=0)
         sizes = np.nan_to_num(np.abs(self.expected), nan=0, posinf=0)
         left = np.where(self.wrong, np.minimum(error * SHRUNK, NEAR * np.maximum(sizes, sizes.mean())), error * GROWN)
         self.allowed = np.maximum(left, _rounding(self.expected, tensor.dtype))
@@ -90,7 +93,7 @@ class _OutputScoring:
         changed = bits != self.before
         cells = np.flatnonzero(changed.any(axis=0) | self.written | (self.wrong & self.is_whole_grid))
         changed, written, expected = changed[:, cells], self.written[cells], self.expected[cells]
-        values = bits[:, cells].view(self.tensor.dtype).astype(np.float64)
+        values = dtypes.as_doubles(bits[:, cells].view(self.tensor.dtype))
         right = (
             (np.abs(values - expected) <= self.allowed[cells])
             | (values == expected)
@@ -103,13 +106,13 @@ class _OutputScoring:
 
     def _cells(self, memories: Array) -> Array:
         stored = np.ascontiguousarray(memories[:, self.start : self.start + self.tensor.size])
-        bits = stored.view(f"u{self.tensor.dtype.itemsize}")
+        bits = dtypes.bits(stored.view(self.tensor.dtype))
         return bits if self.tensor.strides is None else bits[:, self.elements]
 
 
 def _rounding(expected: Array, dtype: dtypes.DType) -> Array:
     """What a right kernel's cell may be off by: a few steps of its type, at its own size or a typical cell's."""
-    if not dtypes.is_float(dtype):
+    if dtypes.is_integer(dtype):
         return np.full(expected.shape, 0.5)
     sizes = np.nan_to_num(np.abs(expected), nan=0, posinf=0)
     step = float(ml_dtypes.finfo(dtype).eps)

@@ -85,7 +85,7 @@ class TrialBlocks:
         # With fewer cells, some amount would fit at any line.
         if np.count_nonzero(wanted) >= 4 and response.any():
             with np.errstate(all="ignore"):
-                ratio = response @ wanted / (response @ response)
+                ratio = (response.conj() @ wanted).real / (response.conj() @ response).real
                 if np.linalg.norm(wanted - ratio * response) < 0.6 * np.linalg.norm(wanted) and abs(ratio - 1) > 1e-6:
                     yield edits.solved(edit.site, edit.solved[0], float(edit.solved[1] * ratio))
 

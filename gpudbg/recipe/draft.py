@@ -90,8 +90,7 @@ class Draft:
         cwd = moved(program.get("cwd", "."))
         draft.set_top({"model": moved(values["model"]) if "model" in values else None})
         draft.set_program({"cwd": None if cwd == "." else cwd})
-        if recording := program.get("recording"):
-            draft.set_program({"recording": moved(recording)})
+        draft.set_program({key: moved(program[key]) for key in ("recording", "compile_commands") if program.get(key)})
         if sources:
             draft.set_program({"sources": moved(sources) if isinstance(sources, str) else list(map(moved, sources))})
         for keys in key_lines(draft.text):

@@ -157,3 +157,9 @@ def test_any_text_is_written_as_itself(tmp_path_factory, style, name, value):
     draft = Draft(STYLES[style], tmp_path_factory.getbasetemp() / "k.toml")
     draft.set_buffer("load", name, {"expect": value})
     assert tomllib.loads(draft.text)["stage"][0]["buffers"][name]["expect"] == value
+
+
+def test_the_compile_commands_are_found_from_another_folder(path):
+    draft = Draft('kernel = "k"\n[program]\ncommand = "build/app"\ncompile_commands = "build"\n', path)
+    program = tomllib.loads(draft.text_at(path.parent / "out" / "small.toml"))["program"]
+    assert (program["cwd"], program["compile_commands"]) == ("..", "../build")

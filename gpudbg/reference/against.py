@@ -5,7 +5,7 @@ from __future__ import annotations
 from gpudbg import dtypes
 from gpudbg.capture.model import Capture, Reading, Run, Visit
 from gpudbg.geometry import show
-from gpudbg.recipe.schema import Recipe
+from gpudbg.recipe.schema import Recipe, Tensor
 from gpudbg.reference import syntax
 from gpudbg.reference.evaluation import Unread
 
@@ -71,7 +71,17 @@ def _difference(recipe: Recipe, run: Run, good: Run) -> str | None:
     for tensor in recipe.tensors:
         # What an output held beforehand is no input, where the recipe says that the result does not depend on it.
         is_output = tensor.expect is not None and tensor.whole_name not in syntax.names(tensor.expect)
-        digest = run.hashes.get(f"tensor:{tensor.name}")
-        if not is_output and (digest is None or digest != good.hashes.get(f"tensor:{tensor.name}")):
+        if not is_output and not _began_alike(tensor, run, good):
             return f"its `{tensor.name}` held other values at launch"
     return None
+
+
+def _began_alike(tensor: Tensor, run: Run, good: Run) -> bool:
+    if tensor.kernel is None:
+        digest = run.hashes.get(f"tensor:{tensor.name}")
+        return digest is not None and digest == good.hashes.get(f"tensor:{tensor.name}")
+    # An earlier kernel's tensor has no hash.
+    one, other = run.at_launch.get(tensor.name), good.at_launch.get(tensor.name)
+    if one is None or other is None or one.valid is not None or other.valid is not None:
+        return False
+    return dtypes.same_bits(one.values, other.values)

@@ -1,7 +1,7 @@
 """Faults are planted in right programs of several kernels, and only the last kernel is checked."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -163,3 +163,9 @@ def test_an_earlier_tensor_is_missing_where_the_target_stops_at_one_kernel(plant
     verdict = gpudbg.check(plant(Fault("norm", "", "")), backend="cpu")
     assert verdict.verdict == "inconclusive"
     assert "one kernel only" in verdict.to_json()
+
+
+def test_a_good_capture_serves_a_recipe_with_an_earlier_kernels_tensor(plant, tmp_path):
+    gpudbg.check(plant(Fault("sums", "", "")), backend="cpu", capture=tmp_path / "good.gpudbg")
+    fault = replace(IN_THE_CHECKED_KERNEL["after right copies"], recipe=(', expect = "input.sum(1)"', ""))
+    assert gpudbg.check(plant(fault), backend="cpu", against=tmp_path / "good.gpudbg").verdict == "corrupt"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -25,13 +24,13 @@ from gpudbg.capture.model import (
 )
 from gpudbg.dtypes import Array, DType
 from gpudbg.errors import InputError, ToolError
+from gpudbg.sim.ptx_files import files_by_number
 from gpudbg.targets.agent.code import typed_arguments
 from gpudbg.targets.agent.reading import argument_pointers
 from gpudbg.targets.base import DeviceAllocation, GlobalMemory, KernelLaunch
 from gpudbg.targets.gdb_program import is_users_file
 from gpudbg.targets.symbols import plain_name
 
-_PTX_FILE = re.compile(r'^\s*\.file\s+\d+\s+"(.*?)"', re.MULTILINE)
 _SOURCE_SUFFIXES = (".cu", ".cuh", ".h", ".hpp", ".inl", ".cpp", ".cc", ".py")
 
 
@@ -150,7 +149,7 @@ def _cut_at(memory: Sequence[DeviceAllocation], pointers: Sequence[int]) -> Iter
 def _sources_of(ptx: str) -> dict[str, str]:
     """Reads the user's files that the PTX names, so that a trace can give their lines on another machine."""
     sources = {}
-    for file in map(os.path.normpath, _PTX_FILE.findall(ptx)):
+    for file in map(os.path.normpath, files_by_number(ptx).values()):
         if is_users_file(file) and file.endswith(_SOURCE_SUFFIXES) and "-packages/" not in file:
             with contextlib.suppress(OSError):
                 sources[file] = Path(file).read_text(errors="replace")

@@ -12,11 +12,11 @@ from gpudbg.sim.program import Program, Symbol
 from gpudbg.sim.ptx.parser import parse_module
 from gpudbg.sim.ptx.syntax import Unsupported
 from gpudbg.sim.ptx.variables import SymbolTable
+from gpudbg.sim.ptx_files import files_by_number
 
 _INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
 _LINE_MARK = re.compile(r"\.loc\s.*")
 _HEADER = 200
-_PTX_FILE = re.compile(r'^\s*\.file\s+\d+\s+"(.*?)"', re.MULTILINE)
 
 
 def entries(code: str) -> list[str]:
@@ -38,7 +38,7 @@ def _without_drifting_lines(code: str) -> str:
 
 def source_files(code: str) -> list[str]:
     """The files that the module's lines lie in."""
-    return ir.source_files(code) if ir.is_amdgpu_ir(code) else _PTX_FILE.findall(code)
+    return ir.source_files(code) if ir.is_amdgpu_ir(code) else list(files_by_number(code).values())
 
 
 def variable_names(code: str) -> set[str]:

@@ -1,4 +1,4 @@
-"""Tensors of complex numbers and of four-bit values, from the harness's inputs to the blamed line."""
+"""Complex numbers, four-bit values and an unusual path, from the harness's inputs to the blamed line."""
 
 import shutil
 
@@ -55,3 +55,8 @@ def test_an_output_of_four_bit_values_is_analysed_to_the_end(tmp_path):
     verdict = check(tmp_path, "pack", tensors, "-DREAL=float -DMISTAKE=0")
     assert (verdict.verdict, verdict.blame[0].line) == ("corrupt", 23)
     assert "not analysed" not in verdict.trace.reason
+
+
+def test_a_folder_with_an_accent_in_its_name_hides_no_line(tmp_path):
+    blamed = multiply(tmp_path / "josé", "complex64", mistake=2).blame[0]
+    assert (blamed.file, blamed.line) == (str(tmp_path / "josé" / "complex.cu"), 9)

@@ -20,19 +20,19 @@ from gpudbg.sim.ptx.syntax import (
     Routine,
     malformed_at,
 )
+from gpudbg.sim.ptx_files import NUMBER_AND_NAME, STRING, path_of
 
 MAX_TEXT = 256 << 20
 """In characters. Indexing that much takes seconds."""
 
 _COMMENT = r"//[^\n]*+|/\*(?s:.*?)(?:\*/|\Z)"
-_STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _BLANK = rf"(?:[\s\0]++|{_COMMENT})*+"
 _SKIP_BLANK = re.compile(_BLANK)
 _COMMENTS = re.compile(_COMMENT)
-_NEXT_BRACE = re.compile(rf'(?:[^{{}}/"]++|{_COMMENT}|{_STRING}|/)*+([{{}}]?)')
+_NEXT_BRACE = re.compile(rf'(?:[^{{}}/"]++|{_COMMENT}|{STRING}|/)*+([{{}}]?)')
 _ONE_LINE = re.compile(r"\.(version|target|address_size|file|loc)\b([^\n]*)")
-_HEADER = re.compile(rf'(?:[^;{{}}=/".]++|\.pragma\s*{_STRING}\s*;|{_COMMENT}|{_STRING}|[/.])*+')
-_TO_SEMICOLON = rf'(?:[^;/"]++|{_COMMENT}|{_STRING}|/)*+'
+_HEADER = re.compile(rf'(?:[^;{{}}=/".]++|\.pragma\s*{STRING}\s*;|{_COMMENT}|{STRING}|[/.])*+')
+_TO_SEMICOLON = rf'(?:[^;/"]++|{_COMMENT}|{STRING}|/)*+'
 _INITIALISER = re.compile(rf"=({_TO_SEMICOLON});")
 _ATTRIBUTE = r"\.attribute\s*\((?:[^()]|\([^()]*+\))*+\)"
 _ROUTINE = re.compile(
@@ -77,9 +77,9 @@ def _index_statement(module: PtxModule, at: int) -> int:
     text = module.text
     if line := _ONE_LINE.match(text, at):
         if line[1] == "file":
-            if not (file := re.match(rf"\s+(\d{{1,9}})\s+((?:{_STRING}\s*)+)", line[2])):
+            if not (file := re.match(NUMBER_AND_NAME, line[2])):
                 raise Malformed("`.file` needs a number and a name")
-            module.files[int(file[1])] = "/".join(_unescape(part[1:-1]) for part in re.findall(_STRING, file[2]))
+            module.files[int(file[1])] = path_of(file[2])
         elif line[1] == "address_size" and line[2].split()[:1] != ["64"]:
             raise Malformed("only 64-bit addresses are supported")
         return line.end()
@@ -106,13 +106,6 @@ def _index_statement(module: PtxModule, at: int) -> int:
     for variable in parse_declarations(header, at, initialiser[1] if initialiser else None):
         module.variables[variable.name] = variable
     return initialiser.end() if initialiser else end + 1
-
-
-def _unescape(string: str) -> str:
-    """A file's name, in which compilers write each byte beyond ASCII in octal."""
-    escape = re.compile(rb"\\(?:([0-3][0-7]{2})|(.))")
-    raw = escape.sub(lambda match: match[2] or bytes([int(match[1], 8)]), string.encode(errors="replace"))
-    return raw.decode(errors="replace")
 
 
 def _start_of(text: str) -> str:

@@ -14,6 +14,7 @@ from gpudbg import dtypes
 from gpudbg.errors import ToolError
 from gpudbg.files import cache_folder
 from gpudbg.mi import children
+from gpudbg.sim.ptx_files import files_by_number
 from gpudbg.targets import nvcc
 from gpudbg.targets.agent.events import LoadedKernel
 from gpudbg.targets.agent.images import FAT_BINARY
@@ -154,8 +155,7 @@ class KernelCode:
     def source_file(self) -> str | None:
         """The file of the kernel's first line, if its PTX has lines."""
         first = re.search(r"\.loc\s+(\d+)", self.ptx.partition(f".entry {self._kernel.symbol}(")[2])
-        file = first and re.search(rf'^\s*\.file\s+{first[1]}\s+"(.*?)"', self.ptx, re.MULTILINE)
-        return file[1] if file else None
+        return files_by_number(self.ptx).get(int(first[1])) if first else None
 
     @cached_property
     def _elf(self) -> Cubin | None:

@@ -8,8 +8,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import tomlkit
-
 from gpudbg import files
 from gpudbg.errors import InputError, suggest
 from gpudbg.recipe import toml_edit
@@ -28,21 +26,6 @@ _LOAD_CALL = re.compile(r"""((?<![\w.])(?:gpu\.)?load\(\s*(["']))(.+?)(?=\2)""")
 def literal(word: str) -> str:
     """Doubles the braces in a flag, argument or env value, so that they are not taken for a param."""
     return word.replace("{", "{{").replace("}", "}}")
-
-
-def build_recipe(keys: Mapping[str, object], folder: Path) -> Recipe:
-    """A recipe with no file, from the keys that a file would have. Relative paths start at `folder`.
-
-    It is checked as a file is, and has a text, so a capture can keep it and `bisect` can edit it.
-
-    >>> build_recipe({"kernel": "axpy", "program": {"command": ["./axpy", 64]}}, Path.cwd()).program.command
-    ('./axpy', '64')
-    """
-    try:
-        text = tomlkit.dumps(keys)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"not a recipe: {error}", hint="Use only texts, numbers, lists and dicts.") from error
-    return parse_recipe(text, folder / "<recipe>")
 
 
 class Draft:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
-from gpudbg import dtypes
 from gpudbg.dtypes import Array
 from gpudbg.reference import fitting
-from gpudbg.reference.evaluation import Model, Value, as_numbers
+from gpudbg.reference.evaluation import Model, Value
 from gpudbg.reference.intermediates import IntermediateValues
 
 
@@ -69,23 +68,6 @@ class ExpressionReference:
         with self.model.observed_by(values := IntermediateValues()):
             self.evaluate(stand_ins)
         return values.arrays()
-
-
-class FunctionReference:
-    """A Python function that takes the tensors by name, widened to 64 bits as an expression's are."""
-
-    def __init__(self, function: Callable[..., Any], tensors: Mapping[str, Array]) -> None:
-        self._function = function
-        self.inputs = {name: one if one.dtype == bool else dtypes.widen(one) for name, one in tensors.items()}
-
-    def evaluate(self, stand_ins: Mapping[str, Array] | None = None) -> Value:
-        return Value(as_numbers(self._function(**{**self.inputs, **(stand_ins or {})}), "reference", ""))
-
-    def with_shape(self, shape: tuple[int, ...]) -> Reference:
-        return self
-
-    def intermediates(self, stand_ins: Mapping[str, Array]) -> list[Array]:
-        return []
 
 
 class ArrayReference:

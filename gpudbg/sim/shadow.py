@@ -2,8 +2,10 @@
 
 A subclass of `ShadowReplay` says what a tag is, and what tag a computed value gets. `Taint` is the plainest:
 
->>> reached = Taint(trace).spread(Datum(LAUNCH, 0, MEMORY, location, 2))
->>> [trace.operation(step).text for step in reached][:3]
+>>> taint = Taint(trace)
+>>> taint.mark(Datum(LAUNCH, 0, MEMORY, location, 2))
+>>> taint.run()
+>>> [trace.operation(step).text for step in taint.reached][:3]
 ['ld.global.v4.u32', 'mov.b32', 'mov.b32']
 """
 
@@ -148,12 +150,6 @@ class Taint(ShadowReplay):
             tags = self.registers[datum.register] = self.tags(datum.register).copy()
             tags[datum.thread, part] = True
 
-    def spread(self, datum: Datum, stop: int | None = None) -> dict[int, Mask]:
-        """Marks the datum, and replays from there. Returns `reached`."""
-        self.mark(datum)
-        self.run(datum.step + 1, stop)
-        return self.reached
-
     def run(self, start: int = 0, stop: int | None = None) -> None:
         trace, marked = self.trace, self.registers.keys()
         registers = [{*op.inputs, *op.outputs, op.guard} for op in trace.program.operations]
@@ -229,26 +225,3 @@ def steering_inputs(operation: ops.Operation) -> tuple[int, ...]:
         return operation.address
     skipped = {ops.Copy: 0, ops.Shuffle: 1, ops.Select: 2}.get(type(operation))
     return () if skipped is None else operation.inputs[skipped:]
-
-
-class _Users(Taint):
-    def replay(self, step: int, operation: ops.Operation) -> None:
-        self.outputs(step, operation)
-        for register in self.registers.keys() & operation.outputs:
-            self.registers[register] = self.registers[register] & ~self.trace.active[step].mask[:, None]
-
-    def stored(self, step: int, locations: Array, tags: Array) -> None:
-        super().stored(step, locations, tags)
-        self.memory[locations] = False
-
-    def updated(self, step: int, operation: ops.Atomic) -> Sequence[Tags]:
-        tags = super().updated(step, operation)
-        self.memory[self.trace.writes[step].byte_locations()] = False
-        return tags
-
-
-def users(trace: Trace, datum: Datum) -> dict[int, Mask]:
-    """The steps that took the datum itself as data, an address or a condition, each with the threads that did."""
-    taint = _Users(trace)
-    taint.spread(datum)
-    return dict(sorted({**taint.steered, **taint.reached}.items()))

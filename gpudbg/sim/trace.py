@@ -131,15 +131,6 @@ class Trace:
                 latest = found
         return latest
 
-    def memory_before(self, step: int) -> Array:
-        """All memory, by location, just before the step."""
-        content = self.memory.at_launch()
-        for when, access in self.writes.items():
-            if when >= step:
-                break
-            content[access.byte_locations()] = access.data
-        return content
-
     def read(self, address: int, size: int) -> Array:
         """Global memory inside a region, at the end."""
         return self.memory.read(address, size)

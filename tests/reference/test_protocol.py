@@ -1,8 +1,6 @@
 import numpy as np
-import pytest
 
 from gpudbg.judge.runs import Judge
-from gpudbg.reference.protocol import FunctionReference
 from tests.judge import simulated as sim
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
@@ -12,13 +10,8 @@ def run():
     return sim.run({"X": X, "Y": np.zeros(3, np.float32)}, {"Y": X.sum(axis=1)})
 
 
-def of_an_expression():
-    return Judge(sim.recipe([sim.tensor("X"), sim.tensor("Y", "X.sum(axis=1)[:, None]")])).reference(run(), "Y")
-
-
-@pytest.mark.parametrize("make", [of_an_expression, lambda: FunctionReference(lambda X: X.sum(axis=1), {"X": X})])
-def test_a_reference_is_evaluated_again_on_stand_ins(make):
-    reference = make()
+def test_a_reference_is_evaluated_again_on_stand_ins():
+    reference = Judge(sim.recipe([sim.tensor("X"), sim.tensor("Y", "X.sum(axis=1)[:, None]")])).reference(run(), "Y")
     assert list(reference.inputs) == ["X"] and reference.inputs["X"].dtype == np.float64
     assert reference.evaluate({"X": 2 * reference.inputs["X"]}).array.tolist() == [12, 44, 76]
     assert reference.evaluate().array.tolist() == [6, 22, 38]

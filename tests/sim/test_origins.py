@@ -5,7 +5,7 @@ import pytest
 
 from gpudbg.sim import operations as ops
 from gpudbg.sim.origins import MEMORY, Datum, Origins
-from gpudbg.sim.shadow import Taint, users
+from gpudbg.sim.shadow import Taint
 from gpudbg.sim.trace import LAUNCH
 from tests.sim.launching import COUNT, INPUT, X, Y, output, trace_of
 
@@ -47,7 +47,8 @@ def test_an_input_is_followed_forwards_to_the_same_outputs(kernel, threads, inde
     trace = trace_of(FILE, kernel, threads=threads)
     for source in {*sorted(expected)[:2], 0, 34, 61, 252}:
         taint = Taint(trace)
-        taint.spread(Datum(LAUNCH, 0, MEMORY, cell(trace, X, source), 4))
+        taint.mark(Datum(LAUNCH, 0, MEMORY, cell(trace, X, source), 4))
+        taint.run()
         assert taint.memory[cell(trace, Y, index) :][:4].any() == (source in expected)
 
 
@@ -89,15 +90,3 @@ def test_memory_is_known_at_any_moment():
     origins, location = Origins(trace), cell(trace, Y, 3)
     [stored] = origins.in_memory(location, 4)
     assert [each.step for each in origins.in_memory(location, 4, stored.step)] == [LAUNCH]
-    before, after = (trace.memory_before(stored.step + n)[location : location + 4].view(np.float32) for n in (0, 1))
-    assert (before[0], after[0]) == (0, output(trace)[3])
-
-
-def test_the_users_of_a_value_are_only_those_that_took_it_directly():
-    trace = trace_of(FILE, "shuffles_and_selects")
-    origins = Origins(trace)
-    [loaded] = origins.sources(*origins.sources(*origins.sources(*origins.in_memory(cell(trace, Y, 50), 4))))
-    assert loaded == Datum(LAUNCH, 0, MEMORY, cell(trace, X, 50), 4)
-    [(step, threads)] = users(trace, loaded).items()
-    assert isinstance(trace.operation(step), ops.Load)
-    assert np.flatnonzero(threads).tolist() == [50]

@@ -47,7 +47,6 @@ class Account:
     """The way of one input that should not have reached the wrong cell."""
     depends_on: list[CodeLine] = field(default_factory=list)
     """When the evidence does not narrow to three lines: those that a wrong cell was made on."""
-    ranked: list[Lead] = field(default_factory=list)
     astray: list[Astray] = field(default_factory=list)
     as_modelled: set[str] = field(default_factory=set)
     """The inputs of which each wrong cell that was looked into uses just the elements that the model does."""
@@ -65,8 +64,7 @@ def find(traced: TracedRun, hazards: Sequence[TraceHazard]) -> Account:
     judged = inquiry.judged = list(judged_outputs(traced))
     outputs = [output for output in judged if output.wrong.any()]
     if differences := against_good_build(inquiry.steering, traced, outputs):
-        ranked = leads.summed([*groups, differences])
-        return Account([as_blame(scene, lead) for lead in leads.best(ranked)], ranked=ranked)
+        return Account([as_blame(scene, lead) for lead in leads.best(leads.summed([*groups, differences]))])
     is_racy = traced.status == "differs" and explain_the_values(inquiry.steering, hazards)
     for output in outputs:
         if scene.seconds_left > 0 or output is outputs[0]:
@@ -83,17 +81,9 @@ def find(traced: TracedRun, hazards: Sequence[TraceHazard]) -> Account:
         mend = max((lead.mend for lead in mends), default=0.0)
         ranked = leads.with_mends(ranked, mends)
     if not leads.narrows(ranked):
-        return Account(
-            depends_on=inquiry.lines_behind(ranked),
-            ranked=ranked,
-            astray=inquiry.astray,
-            mend=mend,
-            cells=inquiry.cells,
-        )
+        return Account(depends_on=inquiry.lines_behind(ranked), astray=inquiry.astray, mend=mend, cells=inquiry.cells)
     blame = [as_blame(scene, lead) for lead in leads.best(ranked)]
-    return Account(
-        blame, inquiry.path, [], ranked, inquiry.astray, inquiry.modelled - inquiry.doubted, mend, inquiry.cells
-    )
+    return Account(blame, inquiry.path, [], inquiry.astray, inquiry.modelled - inquiry.doubted, mend, inquiry.cells)
 
 
 @np.errstate(all="ignore")

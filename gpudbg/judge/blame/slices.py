@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from functools import cached_property
 
 import numpy as np
@@ -34,7 +33,6 @@ class CellSlice:
         self.user: dict[Datum, Datum | None] = dict.fromkeys(self.roots)
         """For each datum, the next on a shortest way to the cell."""
         self.sources: dict[Datum, list[Datum]] = {}
-        self.uses: Counter[Datum] = Counter()
         self._steering = steering
         self._steered: set[tuple[int, int]] = set()
         faint: list[tuple[Datum, Datum]] = []

@@ -48,7 +48,7 @@ def _of_float(dtype: DType) -> Precision:
     return Precision(facts.dtype.name, facts.nmant + 1, float(facts.smallest_subnormal), float(facts.max))
 
 
-FLOAT64, FLOAT32, FLOAT16, BFLOAT16 = (_of_float(dtypes.parse(name)) for name in ("f64", "f32", "f16", "bf16"))
+FLOAT32, FLOAT16, BFLOAT16 = (_of_float(dtypes.parse(name)) for name in ("f32", "f16", "bf16"))
 TF32 = Precision("tf32", 11, 2.0**-136, FLOAT32.largest)
 
 

@@ -46,8 +46,8 @@ def _all_types() -> dict[str, PtxType]:
 
 
 TYPES = _all_types()
-PRED, B8, B16, B32, B64 = (TYPES[name] for name in ("pred", "b8", "b16", "b32", "b64"))
-U8, U16, U32, U64, S32, S64 = (TYPES[name] for name in ("u8", "u16", "u32", "u64", "s32", "s64"))
+PRED, B32, B64 = (TYPES[name] for name in ("pred", "b32", "b64"))
+U8, U16, U32, U64, S32 = (TYPES[name] for name in ("u8", "u16", "u32", "u64", "s32"))
 F16, BF16, F32, F64 = (TYPES[name] for name in ("f16", "bf16", "f32", "f64"))
 UNSIGNED = {0: PRED, 1: U8, 2: U16, 4: U32, 8: U64}
 """By size: the type in which a register's value is held."""

@@ -120,6 +120,13 @@ def encode(values: Array) -> bytes:
     return bytes((nibbles[0::2] | nibbles[1::2] << 4).astype(np.uint8))
 
 
+def octets(values: Array) -> Array:
+    """Elements as a flat array of device bytes, which is a view where it can be."""
+    if values.dtype.name in _PACKED:
+        return np.frombuffer(encode(values), np.uint8)
+    return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+
+
 def bits(values: Array) -> Array:
     """A view of each element's bits, for comparisons that must tell one NaN or zero from another."""
     size = values.dtype.itemsize

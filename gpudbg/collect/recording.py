@@ -67,11 +67,4 @@ def _is_cutlass_plumbing(file: Path) -> bool:
 def dense_tensors(tensors: Sequence[DeviceTensor], readings: Mapping[str, Reading]) -> KnownMemory:
     """Gives the memory that the readings hold. The gaps of a strided tensor are in none, so it is left out."""
     dense = ((each.address, readings[each.tensor.name]) for each in tensors if each.strides is None)
-    return [(address, _octets(reading)) for address, reading in dense if reading.valid is None]
-
-
-def _octets(reading: Reading) -> dtypes.Array:
-    values = reading.values
-    if dtypes.bit_width(values.dtype) < 8:
-        return np.frombuffer(dtypes.encode(values), np.uint8)
-    return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+    return [(address, dtypes.octets(reading.values)) for address, reading in dense if reading.valid is None]

@@ -93,7 +93,7 @@ def launch_in(capture: Capture) -> tuple[KernelLaunch, list[DeviceAllocation]]:
     whole = recording.whole
 
     def held(ranges: Sequence[MemoryRange], readings: Mapping[str, Reading]) -> list[DeviceAllocation]:
-        tensors = ((at.address, _octets(readings[name].values)) for name, at in recording.tensors.items())
+        tensors = ((at.address, dtypes.octets(readings[name].values)) for name, at in recording.tensors.items())
         found = [DeviceAllocation(each.address, each.contents.size, each.contents, each.variable) for each in ranges]
         return found + [DeviceAllocation(address, octets.size, octets) for address, octets in tensors]
 
@@ -116,10 +116,6 @@ def launch_in(capture: Capture) -> tuple[KernelLaunch, list[DeviceAllocation]]:
         parameters=tuple(whole.parameters),
     )
     return entry, held(whole.after, run.at_exit)
-
-
-def _octets(values: Array) -> Array:
-    return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
 
 
 def _typed_pointers(launch: KernelLaunch, types: Mapping[int, DType]) -> dict[int, tuple[str, DType]]:

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from gpudbg.dtypes import Array, Mask
+from gpudbg.geometry import round_up
 from gpudbg.sim.operations import AddressSpace
 from gpudbg.sim.program import LOCAL_WINDOW, RANK_SHIFT, SHARED_WINDOW, Dispatch, Region, Symbol
 from gpudbg.sim.threads import Team
@@ -44,10 +45,6 @@ class Segment:
     """For each thread, the location of `start`."""
 
 
-def _aligned(number: int, alignment: int = ALIGNMENT) -> int:
-    return number + -number % alignment
-
-
 class Memory:
     def __init__(self, dispatch: Dispatch, team: Team) -> None:
         self.team = team
@@ -56,12 +53,12 @@ class Memory:
         symbols = list(dispatch.program.symbols.values())
         self.shared_size = self._lay_out([s for s in symbols if s.space == "shared"], FIRST_SHARED)
         self.local_size = self._lay_out([s for s in symbols if s.space == "local"], 16)
-        self.shared_stride, self.local_stride = _aligned(self.shared_size), _aligned(self.local_size, 32)
+        self.shared_stride, self.local_stride = round_up(self.shared_size, ALIGNMENT), round_up(self.local_size, 32)
         self._regions = [*dispatch.regions, *self._static_data(symbols)]
         self._spans, self.global_size = _merged(self._regions)
         self.shared_base = self.global_size * team.copies
         self.local_base = self.shared_base + self.shared_stride * len(team.blocks)
-        self.size = _aligned(self.local_base + self.local_stride * team.size)
+        self.size = round_up(self.local_base + self.local_stride * team.size, ALIGNMENT)
         self.areas = self._areas(symbols)
         self.bytes = self.at_launch()
         self.use(team)
@@ -133,10 +130,10 @@ class Memory:
         """Gives addresses to the variables of one space, and returns its size. All dynamic arrays are one."""
         for symbol in symbols:
             if symbol.size is not None:
-                self.addresses[symbol.name] = start = _aligned(start, symbol.align)
+                self.addresses[symbol.name] = start = round_up(start, symbol.align)
                 start += symbol.size
         if dynamic := [symbol for symbol in symbols if symbol.size is None]:
-            start = _aligned(start, max(16, *(symbol.align for symbol in dynamic)))
+            start = round_up(start, max(16, *(symbol.align for symbol in dynamic)))
             self.addresses |= dict.fromkeys((symbol.name for symbol in dynamic), start)
             start += self.team.dispatch.dynamic_shared
         return start
@@ -152,7 +149,7 @@ class Memory:
                 self.addresses[symbol.name] = given[symbol.name].address
             elif symbol.space not in ("shared", "local"):
                 self.addresses[symbol.name] = address
-                address += _aligned(symbol.size or 0) + ALIGNMENT
+                address += round_up(symbol.size or 0, ALIGNMENT) + ALIGNMENT
                 placed.append(symbol)
         regions = []
         for symbol in placed:
@@ -196,5 +193,5 @@ def _merged(regions: list[Region]) -> tuple[list[tuple[int, int, int]], int]:
     for start, end in runs:
         location += start % ALIGNMENT
         spans.append((start, end - start, location))
-        location = _aligned(location + end - start)
+        location = round_up(location + end - start, ALIGNMENT)
     return spans, location

@@ -20,6 +20,8 @@ Builtin = Literal[
     "cluster", "cluster_count", "cluster_size", "block_in_cluster", "rank", "ranks",
 ]  # fmt: skip
 """The first four, and `cluster` to `block_in_cluster`, have three axes. The others have the axis 0 alone."""
+BUILTIN_NAMES = {"thread": "threadIdx", "block": "blockIdx", "block_size": "blockDim", "grid_size": "gridDim"}
+"""As a kernel's source spells them."""
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ class Team:
         self.copies = copies
         """How many times all the blocks are there, each time with a global memory of their own."""
         threads = geometry.volume(dispatch.block)
-        self.stride = threads + -threads % self.warp_size
+        self.stride = geometry.round_up(threads, self.warp_size)
         """From a block's first thread to the next block's."""
         self.size = self.stride * len(self.blocks)
         self.block_of, self.in_block = np.divmod(np.arange(self.size), self.stride)

@@ -212,8 +212,8 @@ class Indexing:
         if self._dropped_in_thread(lost, path) or not hops:
             numbers = dict.fromkeys(scene.trace.numbers[datum.step] for datum in path[1:])
             after = next((number for number in numbers if not lost.reached(number)), None)
-            for number in filter(None, [scene.trace.numbers[lost.steps[-1]]]):
-                found += self.leads.of_operation(number, POSSIBLE, why)
+            if last := scene.trace.numbers[lost.steps[-1]]:
+                found += self.leads.of_operation(last, POSSIBLE, why)
             computing = [number for number in numbers if routes.computes(self.steering.operations[number])]
             for number in [each for each in computing if lost.reached(each)][-1:] + ([after] if after else []):
                 found += self.leads.of_operation(number, LIKELY, why) + self.leads.guarded(number, POSSIBLE, why)

@@ -15,6 +15,7 @@ from gpudbg.judge.trace.memory import TensorCells
 from gpudbg.judge.trace.traced import TracedRun
 from gpudbg.sim import operations as ops
 from gpudbg.sim.origins import MEMORY, Datum
+from gpudbg.sim.program import BUILTIN_NAMES
 from gpudbg.sim.trace import LAUNCH
 from gpudbg.source.destinations import Destinations
 from gpudbg.verdict import CodeLine
@@ -22,7 +23,6 @@ from gpudbg.verdict import CodeLine
 _MOST_COPIES = 64
 """How far a value is followed back to find its type."""
 _LARGEST_SCALAR = 8
-_BUILTINS = {"thread": "threadIdx", "block": "blockIdx", "block_size": "blockDim", "grid_size": "gridDim"}
 
 
 def valueless(step: int, thread: int) -> Datum:
@@ -174,7 +174,7 @@ class TraceHistory:
         program = self.trace.program
         if datum.register in program.builtins:
             name, axis = program.builtins[datum.register]
-            return f"{_BUILTINS[name]}.{'xyz'[axis]}" if name in _BUILTINS else name.replace("_", " ")
+            return f"{BUILTIN_NAMES[name]}.{'xyz'[axis]}" if name in BUILTIN_NAMES else name.replace("_", " ")
         if datum.register in program.addresses:
             return f"&{program.symbols[program.addresses[datum.register]].label}"
         if datum.register != MEMORY:

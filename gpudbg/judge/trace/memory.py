@@ -72,7 +72,7 @@ class TensorCells:
     def region(self, values: Array, around: Iterable[Region]) -> Region:
         """Lays the values out as on the device. Any gaps hold what the regions `around` have there."""
         if self.strides is None and dtypes.bit_width(self.dtype) >= 8:
-            return Region(self.address, np.ascontiguousarray(values).reshape(-1).view(np.uint8), self.name)
+            return Region(self.address, dtypes.octets(values), self.name)
         octets = np.zeros(self.size, np.uint8)
         for other in around:
             start, stop = (

@@ -18,6 +18,9 @@ from gpudbg.sim.hazards.hazard import TraceHazard, TraceHazardKind, UndefinedVal
 from gpudbg.sim.hazards.naming import Naming, sentence
 from gpudbg.sim.hazards.slices import is_strong, polls
 
+_CHECKED_AGAIN = ("other", "min", "max")
+"""The meanings of compare-and-swap, and of the atomics that do nothing when the first look was out of date."""
+
 
 @dataclass(frozen=True)
 class Conflicts:
@@ -122,7 +125,3 @@ class ConflictJudge:
         if thread // team.warp_size == other // team.warp_size:
             return "No barrier lies between the two, and the lanes of a warp need one too"
         return "No barrier lies between the two"
-
-
-_CHECKED_AGAIN = ("other", "min", "max")
-"""The meanings of compare-and-swap, and of the atomics that do nothing when the first look was out of date."""

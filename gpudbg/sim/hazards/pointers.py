@@ -15,6 +15,8 @@ _NUMBER: Targets = frozenset()
 _ANYWHERE: Targets = frozenset([None])
 _LOW_BITS = 1 << 16
 """An `and` with a constant below this takes a number from an address. With a larger one it aligns the address."""
+_OFFSETS = {("sub", 0), ("fma", 2), ("convert", 0)}
+"""Operations whose result points where one input does, each with the place of that input."""
 
 
 class Pointers:
@@ -106,6 +108,3 @@ class Pointers:
             elif not self._made_by(operation) and not program.constants.keys() >= set(operation.inputs):
                 return register not in self._arguments or len(self.trace.writers[register]) > 1
         return False
-
-
-_OFFSETS = {("sub", 0), ("fma", 2), ("convert", 0)}

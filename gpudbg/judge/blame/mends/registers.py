@@ -12,6 +12,7 @@ from gpudbg.dtypes import Array, DType, is_float
 from gpudbg.judge.blame.scene import Scene
 from gpudbg.sim import operations as ops
 from gpudbg.sim.operations import SourceLine
+from gpudbg.sim.program import BUILTIN_NAMES
 from gpudbg.sim.trace import Trace
 
 ValueKind = Literal["integer", "float", "pointer", "truth"]
@@ -19,7 +20,6 @@ SAMPLED_STEPS = 3
 MOST_COPIES_BACK = 16
 LOWEST_POINTER = 1 << 28
 """No index is that large, and no global address that small."""
-BUILTINS = {"thread": "threadIdx", "block": "blockIdx", "block_size": "blockDim", "grid_size": "gridDim"}
 
 
 class RegisterFacts:
@@ -170,7 +170,7 @@ class RegisterFacts:
         for _ in range(MOST_COPIES_BACK):
             if register in self.program.builtins:
                 name, axis = self.program.builtins[register]
-                return f"`{BUILTINS.get(name, name)}.{'xyz'[axis]}`"
+                return f"`{BUILTIN_NAMES.get(name, name)}.{'xyz'[axis]}`"
             if not (writers := self.trace.writers.get(register)):
                 break
             operation = self.program.operations[writers[0]]

@@ -9,9 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from gpudbg.dtypes import DType, is_float
-from gpudbg.judge.blame.mends.registers import BUILTINS, RegisterFacts, ValueKind
+from gpudbg.judge.blame.mends.registers import RegisterFacts, ValueKind
 from gpudbg.sim import operations as ops
 from gpudbg.sim.operations import SourceLine
+from gpudbg.sim.program import BUILTIN_NAMES
 
 MOST_ADJOINING = 24
 """How many registers are followed from a site to the lines next to it."""
@@ -123,7 +124,7 @@ class Sites(RegisterFacts):
     def others(self) -> list[OtherValue]:
         found = []
         for register, (name, _) in self.program.builtins.items():
-            if name in BUILTINS:
+            if name in BUILTIN_NAMES:
                 found.append(OtherValue(register, "integer", np.dtype("i4"), -1, self._name(register), None))
         for number in self.ran:
             operation, line = self.program.operations[number], self._line(number)

@@ -1,5 +1,5 @@
 // A tap is known by a hash of its stage's name and its expression's text, white space aside.
-// gpudbg/collect/taps/statements.py computes the same.
+// gpudbg/instrument/taps.py computes the same.
 #pragma once
 
 #include "tap_platform.h"

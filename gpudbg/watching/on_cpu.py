@@ -30,7 +30,7 @@ from gpudbg.scan.non_finite.report import FIX, FIX_AN_INPUT
 from gpudbg.scan.non_finite.search import mark_wrong
 from gpudbg.scan.report import ReportedFinding
 from gpudbg.targets.agent.recorded_targets import HeldMemory
-from gpudbg.targets.base import DeviceAllocation, KernelLaunch
+from gpudbg.targets.base import DeviceAllocation
 from gpudbg.targets.python import is_library_file
 from gpudbg.watching.error import error_for
 from gpudbg.wording import plural, short_place
@@ -143,21 +143,10 @@ def _recording_of(launch: TritonLaunch, caller: Place | None) -> Capture:
         return kinds.get((type(launch.scalars.get(name or "")), size), "bool" if size == 1 else "")
 
     sizes = map(len, launch.arguments[:-2])  # The last two are Triton's own.
-    scratch = DeviceAllocation(
-        launch.scratch.start, len(launch.scratch), torch.zeros(len(launch.scratch)).byte().numpy()
-    )
-    entry = KernelLaunch(
-        launch.kernel,
-        launch.grid,
-        launch.block,
-        launch.warp_size,
-        launch.device,
-        symbol=launch.kernel,
-        code=launch.ptx,
-        dynamic_shared=launch.shared,
-        cluster=launch.cluster,
-        raw_arguments=tuple(launch.arguments),
-        memory=(*memory("before"), *[scratch] * bool(launch.scratch)),
+    entry = launch.at_entry()
+    entry = replace(
+        entry,
+        memory=(*memory("before"), *entry.memory),
         number=launch.number,
         binary=launch.ptx.encode(),
         parameters=tuple((name, c_type(name, size)) for name, size in zip(launch.parameters, sizes, strict=False)),

@@ -1,4 +1,4 @@
-"""One launch of a Triton kernel, with copies of its memory from before and after."""
+"""One launch, with copies of its memory from before and after. `driver_launches` gives other kernels' this form too."""
 
 from __future__ import annotations
 
@@ -10,8 +10,11 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
+import numpy as np
+
 from gpudbg.capture.model import MemoryRange
 from gpudbg.geometry import Dim3, padded
+from gpudbg.targets.base import DeviceAllocation, KernelLaunch
 from gpudbg.verdict import CodeLine
 
 FIRST_ADDRESS, ADDRESS_STEP = 1 << 45, 1 << 36
@@ -133,6 +136,24 @@ class TritonLaunch:
             self.storages[view.storage] = StorageCopy(address, live, before, before)
         self.pointers[name] = view
         return self.address_of(view)
+
+    def at_entry(self) -> KernelLaunch:
+        """Describes it as a target would. Of its memory, that has only the scratch."""
+        scratch = DeviceAllocation(self.scratch.start, len(self.scratch), np.zeros(len(self.scratch), np.uint8))
+        return KernelLaunch(
+            self.kernel,
+            self.grid,
+            self.block,
+            self.warp_size,
+            self.device,
+            symbol=self.kernel,
+            code=self.ptx,
+            dynamic_shared=self.shared,
+            cluster=self.cluster,
+            raw_arguments=tuple(self.arguments),
+            parameters=tuple((name, "") for name in self.parameters),
+            memory=(scratch,) if self.scratch else (),
+        )
 
     def note_changes(self) -> None:
         for copy in self.storages.values():

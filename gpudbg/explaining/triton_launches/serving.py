@@ -7,12 +7,11 @@ import json
 import os
 import traceback
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from multiprocessing.connection import Client, Connection
 from pathlib import Path
 from typing import Any
 from unittest import mock
-
-import numpy as np
 
 from gpudbg import dtypes
 from gpudbg.arrayfiles.frameworks import to_numpy
@@ -22,7 +21,7 @@ from gpudbg.explaining.triton_launches.launch import Descriptor, TensorView, Tri
 from gpudbg.explaining.triton_launches.observer import LaunchObserver
 from gpudbg.explaining.triton_launches.simulated_gpu import DEFAULT_ARCH, SimulationEnded
 from gpudbg.instrument.triton import LOG, TAP
-from gpudbg.targets.base import Argument, DeviceAllocation, KernelLaunch
+from gpudbg.targets.base import Argument
 from gpudbg.targets.triton import messages, tile_log
 from gpudbg.targets.triton.messages import AtEntry, AtExit, Fetch, Resume, TapRequest
 from gpudbg.verdict import Fault
@@ -81,22 +80,8 @@ class _Server(LaunchObserver):
 
     def _entry(self, launch: TritonLaunch) -> AtEntry:
         values = dict(_flat(launch.values))
-        scratch = DeviceAllocation(launch.scratch.start, len(launch.scratch), np.zeros(len(launch.scratch), np.uint8))
-        entry = KernelLaunch(
-            launch.kernel,
-            launch.grid,
-            launch.block,
-            launch.warp_size,
-            f"simulated {launch.device}" if launch.is_simulated else launch.device,
-            process=os.getpid(),
-            symbol=launch.kernel,
-            code=launch.ptx,
-            dynamic_shared=launch.shared,
-            cluster=launch.cluster,
-            raw_arguments=tuple(launch.arguments),
-            parameters=tuple((name, "") for name in launch.parameters),
-            memory=(scratch,) if launch.scratch else (),
-        )
+        device = f"simulated {launch.device}" if launch.is_simulated else launch.device
+        entry = replace(launch.at_entry(), device=device, process=os.getpid())
         arguments = [found for name, value in values.items() if (found := _argument(launch, name, value))]
         strides = {name: value.strides for name, value in values.items() if isinstance(value, TensorView)}
         tuner = self._tuner

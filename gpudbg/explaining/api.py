@@ -136,7 +136,7 @@ class _Subject:
         observer.calls = tape.calls
         try:
             return replace(self._call(observer, tape), calls=tape.calls)
-        except Exception:  # The first run's verdict stands without it.
+        except Exception:  # The user's code may not run under a tape. The first run's verdict stands without it.
             return None
 
     def _outputs(self, results: Named, given: Named) -> Named:

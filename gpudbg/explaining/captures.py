@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from msgspec import structs
 
 from gpudbg.arrayfiles.frameworks import to_numpy
 from gpudbg.capture.model import Capture, Finding, Launch, MemoryRange, Place, Reading, Recording, Run, TensorAddress
@@ -91,6 +92,9 @@ def trace(
     lines = mended.blame or (*mended.helped[:1], *traced[:2], *mended.helped[1:], *traced[2:])
     capture.trace.blame = first_lines(lines)
     capture.trace.depends_on = [] if lines else capture.trace.depends_on
+    if mended.failure:
+        reason = f"{capture.trace.summary.reason} Not every edit of the source was tried: {mended.failure}"
+        capture.trace.summary = structs.replace(capture.trace.summary, reason=reason)
     run = capture.runs[0]
     assert run.recording
     run.recording = replace(run.recording, memory=kept)

@@ -25,6 +25,7 @@ def mend_earlier_launch(
     """Returns a kernel's name and its mends. `writer` left the wrong output, and has been tried already.
 
     An edit that only helps does not count, since the fault may as well lie in what comes after the kernel.
+    `investigate.upstream` cannot serve here: it needs the device code of every call, and PyTorch's operators have none.
     """
     launches = list(call.observer.launches)
     count = launches.index(writer) if writer else len(launches)
@@ -46,6 +47,6 @@ def mend_earlier_launch(
     suspects = suspects[-MOST_LAUNCHES:]
     for launch, steps, reached in suspects:
         left = deadline - time.monotonic()
-        if (found := mend_later_outputs(launch, launch.pointers, steps, reached, left, 1 / len(suspects))).blame:
+        if (found := mend_later_outputs(launch, steps, reached, left, 1 / len(suspects))).blame:
             return launch.kernel, found
     return None

@@ -89,7 +89,7 @@ class FailureExplainer:
             if _place(again) == _place(failure):
                 pair = _compared_in(again) or tape.failed_comparison
         except (Exception, pytest.fail.Exception, pytest.skip.Exception):
-            pass
+            pass  # It failed in another way this time, which the note below says.
         if pair is not None and may_have_other_kernels(observer):
             restore_randomness()
             return self._explained(item, failure, DriverObserver())

@@ -9,13 +9,14 @@ import gpudbg
 torch = pytest.importorskip("torch")
 pytest.importorskip("triton")
 
-from gpudbg.explaining.tiles.evaluator import AS_IT_IS, EditedLaunch, Evaluator, TooMuchWork  # noqa: E402
+from gpudbg.explaining.source_edits.goals import OwnOutputs  # noqa: E402
+from gpudbg.explaining.tiles.evaluator import AS_IT_IS, CannotEvaluate, EditedLaunch, Evaluator, TooMuchWork  # noqa: E402
 from gpudbg.explaining.tiles.language import FUNCTIONS  # noqa: E402
 from gpudbg.explaining.tiles.statements import walk  # noqa: E402
 from gpudbg.explaining.tiles.values import PointerTile, StorageCells, StoreLog, tile  # noqa: E402
 from gpudbg.explaining.triton_launches.observer import LaunchObserver  # noqa: E402
 from gpudbg.investigate.selection import every_block  # noqa: E402
-from tests.explaining import mendable  # noqa: E402
+from tests.explaining import kernels, mendable  # noqa: E402
 
 SOURCE = Path(mendable.__file__).read_text()
 slow = pytest.mark.slow
@@ -53,6 +54,20 @@ def test_an_edited_loop_cannot_run_away():
     (loop,) = (each for each in walk(evaluator.kernel.body) if each.body)
     with pytest.raises(TooMuchWork):
         evaluator.run((0, 0, 0), EditedLaunch({loop: "_value_ = range(10_000)"}), 10**7)
+
+
+def test_only_the_evaluators_own_error_comes_from_a_senseless_edit():
+    evaluator = Evaluator(launch_of(mendable.WeightGradient))
+    with pytest.raises(CannotEvaluate):
+        evaluator.run((0, 0, 0), EditedLaunch({evaluator.kernel.body[0]: "tl.no_such_thing()"}), 10**7)
+
+
+@pytest.mark.parametrize("broken", ["__init__", "attempt"])
+def test_a_fault_of_our_own_in_the_search_is_told_and_leaves_the_verdict(broken, monkeypatch):
+    monkeypatch.delenv("GPUDBG_TRACEBACK", raising=False)
+    monkeypatch.setattr(OwnOutputs, broken, lambda *_: 1 / 0)
+    verdict = gpudbg.explain(lambda x: kernels.scale(x, 2.0), lambda x: 3 * x, (torch.arange(100.0),))
+    assert verdict.verdict == "corrupt" and "ZeroDivisionError" in verdict.trace.reason
 
 
 def test_integers_divide_towards_zero_and_an_update_makes_a_new_tile():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from gpudbg.explaining.source_edits.mistakes import FAR_FETCHED
 from gpudbg.explaining.source_edits.search import WORK, EditSearch
 from gpudbg.explaining.source_edits.sites import KernelSites
 from gpudbg.explaining.source_edits.wording import as_blame, of_other_places, of_what_it_replaces, wrong_stride
-from gpudbg.explaining.tiles.evaluator import Evaluator
+from gpudbg.explaining.tiles.evaluator import CannotEvaluate, Evaluator
 from gpudbg.explaining.triton_launches.launch import TensorView, TritonLaunch
 from gpudbg.geometry import Dim3
 from gpudbg.investigate.tracing import describe_failure
@@ -32,48 +32,38 @@ class Mended:
     """With no `blame`: the lines at which an edit takes most of the error away, or a far-fetched one all."""
     writers: tuple[Dim3, ...] = ()
     """Of a large grid: the cheapest programs that write wrong cells. It takes two to show a race."""
+    failure: str | None = None
+    """A fault of gpudbg's own that cut the search short."""
 
 
-@np.errstate(all="ignore")
 def mend_own_outputs(
     launch: TritonLaunch, tensors: Mapping[str, TensorView], targets: Sequence[WantedOutput], seconds: float
 ) -> Mended:
     """For a launch that wrote the `targets` itself. `tensors` are its arguments, by the names that the user knows."""
-    deadline = time.monotonic() + seconds
-    try:
-        goal = OwnOutputs(Evaluator(launch, {each.view.storage for each in targets}), targets)
-    except Exception:  # The kernel uses what the evaluator lacks.
-        return Mended()
-    found = _search(goal, tensors, deadline, WORK) if goal.is_believed else Mended()
-    return replace(found, writers=() if goal.is_whole else tuple(goal.writers[:2]))
+    storages = {each.view.storage for each in targets}
+    return _search(lambda: OwnOutputs(Evaluator(launch, storages), targets), tensors, seconds, WORK)
 
 
-@np.errstate(all="ignore")
 def mend_later_outputs(
-    launch: TritonLaunch,
-    tensors: Mapping[str, TensorView],
-    steps: Sequence[Any],
-    targets: Sequence[WantedOutput],
-    seconds: float,
-    share: float,
+    launch: TritonLaunch, steps: Sequence[Any], targets: Sequence[WantedOutput], seconds: float, share: float
 ) -> Mended:
     """For a launch from whose results the `steps` computed the `targets`. It gets a `share` of a search's work."""
     from gpudbg.explaining.source_edits.downstream import LaterOutputs
 
+    return _search(lambda: LaterOutputs(launch, steps, targets), launch.pointers, seconds, int(share * WORK))
+
+
+@np.errstate(all="ignore")
+def _search(make_goal: Callable[[], MendGoal], tensors: Mapping[str, TensorView], seconds: float, work: int) -> Mended:
     deadline = time.monotonic() + seconds
     try:
-        goal = LaterOutputs(launch, steps, targets)
-    except Exception:  # As above, or it is too large.
+        goal = make_goal()
+        found = _mended(goal, tensors, deadline, work) if goal.is_believed else Mended()
+    except CannotEvaluate:
         return Mended()
-    return _search(goal, tensors, deadline, int(share * WORK)) if goal.is_believed else Mended()
-
-
-def _search(goal: MendGoal, tensors: Mapping[str, TensorView], deadline: float, work: int) -> Mended:
-    try:
-        return _mended(goal, tensors, deadline, work)
     except Exception as error:  # The trace's own evidence remains.
-        describe_failure(error)
-        return Mended()
+        return Mended(failure=describe_failure(error))
+    return replace(found, writers=() if goal.is_whole else tuple(goal.writers[:2]))
 
 
 def _mended(goal: MendGoal, tensors: Mapping[str, TensorView], deadline: float, work: int) -> Mended:
@@ -81,10 +71,11 @@ def _mended(goal: MendGoal, tensors: Mapping[str, TensorView], deadline: float, 
         ratios = [ratio for each in goal.targets if (ratio := each.ratio())]
         kernel = KernelSites(goal.evaluator, dict(tensors), ratios[:1])
         search = EditSearch(goal, kernel, deadline, work)
-        if not (mends := search.mends()):
-            return Mended(helped=tuple(as_blame(each, kernel, goal) for each in search.partial_mends()[:MOST_LINES]))
-        if mends[0].weight <= FAR_FETCHED:  # Such as another tile size, which may only hide a race.
-            return Mended(helped=tuple(as_blame(each, kernel, goal) for each in mends[:1]))
+        mends = search.mends()
+        # A far-fetched edit, such as another tile size, may only hide a race.
+        if not mends or mends[0].weight <= FAR_FETCHED:
+            helping = mends[:1] or search.partial_mends()[:MOST_LINES]
+            return Mended(helped=tuple(as_blame(each, kernel, goal) for each in helping), failure=search.failure)
         blame = [as_blame(mend, kernel, goal) for mend in mends]
         blame[2:2] = of_other_places(mends[0], kernel, goal)
         blame += of_what_it_replaces(mends[0], kernel, goal)

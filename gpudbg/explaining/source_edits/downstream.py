@@ -12,8 +12,9 @@ from torch.utils._pytree import tree_map_only
 from gpudbg.arrayfiles.frameworks import to_numpy
 from gpudbg.explaining.source_edits.goals import AGREEING, SLACK, WATCHED_PROGRAMS, WHOLE_GRID_WORK, Score, WantedOutput
 from gpudbg.explaining.tape import OperatorCall
-from gpudbg.explaining.tiles.evaluator import AS_IT_IS, EditedLaunch, Evaluator
+from gpudbg.explaining.tiles.evaluator import AS_IT_IS, EditedLaunch, Evaluator, evaluating
 from gpudbg.explaining.triton_launches.launch import TensorView, TritonLaunch
+from gpudbg.geometry import Dim3
 from gpudbg.investigate.selection import every_block
 
 Step = OperatorCall | TritonLaunch
@@ -51,6 +52,7 @@ class LaterOutputs:
     """Each trial runs the whole grid and all that follows, so it serves small tensors only."""
 
     is_whole = True
+    writers: Sequence[Dim3] = ()
 
     def __init__(self, launch: TritonLaunch, steps: Sequence[Step], targets: Sequence[WantedOutput]) -> None:
         self.evaluator, self._steps, self.targets = Evaluator(launch), steps, targets
@@ -114,6 +116,7 @@ def _replay(call: OperatorCall, storages: Storages) -> None:
         return view.read(storages[view.storage]) if view.storage in storages else tensor.detach().cpu()
 
     args, kwargs = tree_map_only(torch.Tensor, value_of, (call.args, call.kwargs))
-    replayed = OperatorCall(call.operator, args, kwargs, call.operator(*args, **kwargs))
-    for tensor, value in zip(call.outputs, replayed.outputs, strict=True):
-        value_of(tensor).copy_(value)
+    with evaluating():
+        replayed = OperatorCall(call.operator, args, kwargs, call.operator(*args, **kwargs))
+        for tensor, value in zip(call.outputs, replayed.outputs, strict=True):
+            value_of(tensor).copy_(value)

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from gpudbg.dtypes import Array, Mask
-from gpudbg.explaining.tiles.evaluator import AS_IT_IS, EditedLaunch, Evaluator, TooMuchWork
+from gpudbg.explaining.tiles.evaluator import AS_IT_IS, EditedLaunch, Evaluator
 from gpudbg.explaining.triton_launches.launch import TensorView
 from gpudbg.geometry import Dim3, unflatten, volume
 from gpudbg.investigate.selection import corner_blocks, every_block
@@ -137,13 +137,17 @@ class MendGoal(Protocol):
     evaluator: Evaluator
     is_whole: bool
     """Whether every cell is judged, and not just those of a few programs."""
+    is_believed: bool
+    """Whether the source, as it is, gives the wrong values of the real launch."""
+    writers: Sequence[Dim3]
+    """Unless `is_whole`: the programs that are known to write wrong cells, the cheapest first."""
     right_storages: set[int]
     """Of the launch's own outputs, those with nothing wrong."""
 
     targets: Sequence[WantedOutput]
 
     def attempt(self, variant: EditedLaunch) -> tuple[Score, float]:
-        """Also gives the progress from the kernel as it is. May raise what the variant does."""
+        """Also gives the progress from the kernel as it is. Raises CannotEvaluate."""
 
 
 class OwnOutputs:
@@ -167,8 +171,8 @@ class OwnOutputs:
         corners = [each for each in reversed(corner_blocks(grid)) if each in surveyed]
         varied = list(dict.fromkeys([first, *corners[:1], *others[:2], *corners, *others]))
         self.programs = varied if self.is_whole else varied[:MOST_PROGRAMS]
-        self.writers = sorted((each for each in surveyed if surveyed[each][0]), key=lambda each: surveyed[each][1])
-        """The programs that are known to write wrong cells, the cheapest first."""
+        writers = (each for each in surveyed if surveyed[each][0])
+        self.writers: Sequence[Dim3] = sorted(writers, key=lambda each: surveyed[each][1])
         self.is_believed = self._agrees()
 
     def attempt(self, variant: EditedLaunch) -> tuple[Score, float]:
@@ -227,8 +231,6 @@ class OwnOutputs:
                 target.agreement(cells, self._values(target, cells), is_undefined=is_racy or memory.strays > 0)
                 for target, cells in self._judged_cells()
             ]
-        except TooMuchWork:
-            return False
         finally:
             memory.undo()
         same, wrong = map(sum, zip(*found, strict=True))

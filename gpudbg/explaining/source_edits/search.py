@@ -15,7 +15,7 @@ from gpudbg.explaining.source_edits import mistakes
 from gpudbg.explaining.source_edits.goals import MendGoal, Score
 from gpudbg.explaining.source_edits.launching import of_launch
 from gpudbg.explaining.source_edits.sites import KernelSites, SourceEdit, Surroundings
-from gpudbg.explaining.tiles.evaluator import KernelFunction
+from gpudbg.explaining.tiles.evaluator import CannotEvaluate, KernelFunction
 from gpudbg.investigate.tracing import describe_failure
 
 WORK = 10_000_000_000
@@ -47,7 +47,8 @@ class EditSearch:
     def __init__(self, goal: MendGoal, kernel: KernelSites, deadline: float, work: int = WORK) -> None:
         self._goal, self._kernel, self._deadline = goal, kernel, deadline
         self._limit = goal.evaluator.work + work
-        self.trials = 0
+        self.failure: str | None = None
+        """A fault of gpudbg's own that kept some edits from being tried."""
         self._begun: set[tuple[Surroundings, int]] = set()
         self._mends: list[Mend] = []
         self._partial: list[Mend] = []
@@ -133,7 +134,7 @@ class EditSearch:
         try:
             self._try_each(edits)
         except Exception as error:  # A statement that edits cannot be made for must not cost the others.
-            describe_failure(error)
+            self.failure = describe_failure(error)
 
     def _try_each(self, edits: Iterator[SourceEdit]) -> None:
         evaluator = self._goal.evaluator
@@ -141,10 +142,10 @@ class EditSearch:
             if self._is_spent():
                 return
             evaluator.work += WORK_OF_AN_EDIT
-            before, self.trials = evaluator.statements, self.trials + 1
+            before = evaluator.statements
             try:
                 score, progress = self._goal.attempt(edit.variant)
-            except Exception:  # An edit may make a kernel that Triton would refuse.
+            except CannotEvaluate:
                 continue
             if edit.site and score.mended_at_first:
                 edit.site.forget(edit.new)

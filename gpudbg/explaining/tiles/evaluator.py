@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import inspect
 import math
 import operator
@@ -30,8 +31,23 @@ _MOST_REMEMBERED = 1 << 25
 """Cells in the results that are kept, so that a statement which an edit does not reach need not run again."""
 
 
-class TooMuchWork(Exception):
+class CannotEvaluate(Exception):
+    """The kernel uses what the evaluator lacks, or an edit has made one that Triton would refuse."""
+
+
+class TooMuchWork(CannotEvaluate):
     """An edited loop does not end, or the launch is too large to evaluate."""
+
+
+@contextlib.contextmanager
+def evaluating() -> Iterator[None]:
+    """Goes round the user's code and edits of it, which may raise anything, so that only CannotEvaluate comes out."""
+    try:
+        yield
+    except CannotEvaluate:
+        raise
+    except Exception as error:
+        raise CannotEvaluate from error
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +98,7 @@ class _Module:
 
 
 class Evaluator:
-    """The programs write to `buffers`, and `memory.undo()` takes that back. They may raise any exception.
+    """The programs write to `buffers`, and `memory.undo()` takes that back. Raises CannotEvaluate.
 
     >>> evaluator = Evaluator(launch)
     >>> evaluator.run((0, 0, 0), AS_IT_IS, most_work=10**9)
@@ -106,8 +122,9 @@ class Evaluator:
             "program_id": lambda axis: tile(self._program[axis]),
             "num_programs": lambda axis: tile(self._grid[axis]),
         }
-        self.kernel: KernelFunction = self.translated(launch.function)
-        self.arguments = {name: self.argument(name, value) for name, value in launch.values.items()}
+        with evaluating():
+            self.kernel: KernelFunction = self.translated(launch.function)
+            self.arguments = {name: self.argument(name, value) for name, value in launch.values.items()}
         self.visits: dict[KernelStatement, list[tuple[Dim3, KernelFunction, Variables]]] = {}
         """The variables that each statement met in the programs that were run with `watch`."""
         self.stores: dict[KernelStatement, set[int]] = {}
@@ -125,14 +142,15 @@ class Evaluator:
 
     def run(self, program: Dim3, variant: EditedLaunch, most_work: float, *, watch: bool = False) -> None:
         self._begin(program, variant, most_work, watch=watch)
-        self.call(self.kernel, {**self.arguments, **variant.arguments})
+        with evaluating():
+            self.call(self.kernel, {**self.arguments, **variant.arguments})
 
     def value_of(self, text: str, program: Dim3, function: KernelFunction, variables: Variables) -> Any:
         """Evaluates an expression for one of `visits`. None if it has no value there."""
         self._begin(program, AS_IT_IS, 10**8, watch=False)
         try:
             return eval(compiled(text, "eval"), function.scope, dict(variables))
-        except Exception:
+        except Exception:  # The text is a guess, and may make no sense.
             return None
         finally:
             self.memory.undo()

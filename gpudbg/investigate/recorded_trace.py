@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -22,7 +21,6 @@ from gpudbg.judge.blame.scene import Scene
 from gpudbg.judge.trace.memory import dispatch_of, tensor_cells
 from gpudbg.judge.trace.traced import TracedRun
 from gpudbg.judge.verdicts.conclusion import conclude
-from gpudbg.recipe.schema import ProgramTable, Recipe
 from gpudbg.sim import operations as ops
 from gpudbg.sim.hazards import TraceHazard
 from gpudbg.sim.origins import MEMORY, Origins
@@ -66,8 +64,7 @@ def trace_recording(capture: Capture, timeout: float) -> Birth | None:
 def _trace(capture: Capture, budget: float) -> tuple[TraceResult, Birth | None]:
     run, deadline = capture.runs[0], time.monotonic() + budget
     dispatch, tensors = dispatch_of(run), tensor_cells(run)
-    no_recipe = Recipe(path=Path(), text="", kernel=capture.kernel, program=ProgramTable(place="", cwd=Path()))
-    tracer = BlockTracer(dispatch, tensors, no_recipe, run, deadline)
+    tracer = BlockTracer(dispatch, tensors, run, deadline)
     trace = tracer.trace(list(_likely_writers(run)))
     belief = tracing.weigh_trace(capture, trace, tensors, budget, deadline)
     result = TraceResult(TraceSummary(belief.status, tuple(trace.team.blocks), belief.reason))

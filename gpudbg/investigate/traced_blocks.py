@@ -30,10 +30,18 @@ _FEWEST_BLOCKS, _MOST_BLOCKS = 2, 4
 
 
 class BlockTracer:
-    """Simulates blocks of a launch until the deadline. The wrong cells of the run `failing` say which."""
+    """Simulates blocks of a launch until the deadline. The wrong cells of the run `failing` say which.
+
+    A recipe adds its `block`, and the blocks that own its tensors' wrong cells.
+    """
 
     def __init__(
-        self, dispatch: Dispatch, tensors: Mapping[str, TensorCells], recipe: Recipe, failing: Run, deadline: float
+        self,
+        dispatch: Dispatch,
+        tensors: Mapping[str, TensorCells],
+        failing: Run,
+        deadline: float,
+        recipe: Recipe | None = None,
     ) -> None:
         self._dispatch, self._tensors, self._recipe, self._deadline = dispatch, tensors, recipe, deadline
         self._failing = failing
@@ -43,9 +51,9 @@ class BlockTracer:
     def trace(self, leads: Sequence[Dim3]) -> Trace:
         """Simulates the most telling blocks, beginning with the `leads`."""
         grid = self._dispatch.grid
-        if self._recipe.blocks:
+        if self._recipe and self._recipe.blocks:
             return self._simulate(self._recipe.blocks[: max(self._batch, _FEWEST_BLOCKS)])
-        guesses = list(owners.of_wrong_output(self._recipe, self._failing))
+        guesses = list(owners.of_wrong_output(self._recipe, self._failing)) if self._recipe else []
         likeliest = [*leads, *(guesses[0][:_FEWEST_BLOCKS] if guesses else ())]
         if volume(grid) <= self._batch:
             return self._simulate(every_block(grid), likeliest)

@@ -99,7 +99,7 @@ def _trace(
     dispatch, tensors = dispatch_of(run), tensor_cells(run)
     failing = next((each for each in capture.runs if each.purpose in ("output", "repeat") and failed(each)), run)
     leads = [each.block for each in (verdict.fault, verdict.first_bad) if each and each.block]
-    tracer = BlockTracer(dispatch, tensors, judge.recipe, failing, deadline)
+    tracer = BlockTracer(dispatch, tensors, failing, deadline, judge.recipe)
     trace = tracer.trace(leads)
     belief = weigh_trace(capture, trace, tensors, budget, deadline)
     reason = belief.reason
@@ -154,9 +154,8 @@ def _trace(
         except Exception as error:
             reason += f" The trace was not analysed to the end: {describe_failure(error)}"
     if not has_failed and failed(run) and (condemned := conclude(replace(capture, trace=None))).verdict == "corrupt":
-        return _trace(
-            capture, condemned, judge, timeout, compile_twin, follow
-        )  # Now the blocks that wrote the wrong cells.
+        # Only the rerun has shown the output wrong, so the blocks that wrote those cells are still to be traced.
+        return _trace(capture, condemned, judge, timeout, compile_twin, follow)
     result.summary = TraceSummary(belief.status, tuple(trace.team.blocks), reason)
     return result, kept
 

@@ -102,7 +102,7 @@ def blame_across_launches(
     at_launch = bool(_wrong_names(history.run.at_launch))
     if (goal := _goal_of(history, judge, traced, at_launch)) is None:
         return
-    inquiry = _Inquiry(history, judge, goal, twin)
+    inquiry = _Inquiry(history, goal, twin)
     inputs = inquiry.wrong_at_launch() if at_launch else inquiry.search.of_launch(goal.chain.last)
     suspects = sorted(inquiry.suspects(inputs), key=lambda each: (-each.strength, -each.number))
     strength = max(own_mend, DOUBTFUL * any(each.kind in analyses.UNDEFINED for each in result.hazards))
@@ -154,8 +154,8 @@ def _goal_of(history: History, judge: Judge, traced: TracedRun, at_launch: bool)
 
 
 class _Inquiry:
-    def __init__(self, history: History, judge: Judge, goal: Goal, twin: Twin | None) -> None:
-        self._judge, self._goal, self._chain, self._twin = judge, goal, goal.chain, twin
+    def __init__(self, history: History, goal: Goal, twin: Twin | None) -> None:
+        self._goal, self._chain, self._twin = goal, goal.chain, twin
         self.search = InputSearch(goal, model_values(each.reference for each in goal.outputs if each.wrong.any()))
         self.sources = dict(history.sources)
         for call in history.calls:
@@ -249,8 +249,7 @@ class _Inquiry:
         unnamed = (each for name, each in others.items() if name not in launch.named and is_float(each.dtype))
         if any(launch.marked(launch.reads, each).any() for each in unnamed):
             run.recording.indirect = list(launch.named)
-        recipe = replace(self._judge.recipe, blocks=(), tensors=())
-        tracer = BlockTracer(dispatch_of(run), tensor_cells(run), recipe, run, self._chain.deadline)
+        tracer = BlockTracer(dispatch_of(run), tensor_cells(run), run, self._chain.deadline)
         if (trace := tracer.trace([])).ending.kind != "finished":
             return _Suspect(0, at_the_call, number)
         traced = self._with_twin(launch, self._traced(launch, run, trace, {tensor.name: model}))

@@ -6,7 +6,6 @@ import threading
 import time
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from gpudbg.judge.runs import Judge
 from gpudbg.judge.trace.memory import dispatch_of, tensor_cells
 from gpudbg.judge.trace.traced import TracedRun
 from gpudbg.judge.verdicts.conclusion import conclude
-from gpudbg.recipe.schema import ProgramTable, Recipe
+from gpudbg.recipe.schema import Recipe
 from gpudbg.sim.executor import GRID_THREADS, Limits, simulate
 
 _SECONDS = 4 * SECONDS_WHEN_WRONG
@@ -39,9 +38,8 @@ def retrace(capture: Capture, cancelled: threading.Event, writer_of: tuple[str, 
     if blocks and writer_of is None:
         trace, status = simulate(dispatch, blocks, Limits(_SECONDS, cancelled=cancelled)), verdict.trace.status
     else:
-        no_recipe = Recipe(path=Path(), text="", kernel=capture.kernel, program=ProgramTable(place="", cwd=Path()))
         failing = _wrong_only_at(run, *writer_of) if writer_of else run
-        trace = BlockTracer(dispatch, tensors, no_recipe, failing, deadline).trace([])
+        trace = BlockTracer(dispatch, tensors, failing, deadline).trace([])
         belief = weigh_trace(capture, trace, tensors, SECONDS_WHEN_WRONG, deadline)
         if not belief.is_usable:
             raise InputError(f"there is no trace to step through. {belief.reason}")

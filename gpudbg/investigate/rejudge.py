@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gpudbg import dtypes
 from gpudbg.capture.model import Capture
 from gpudbg.errors import InputError
 from gpudbg.investigate.options import DEFAULT_TIMEOUT, Options
@@ -26,6 +27,7 @@ from gpudbg.source.tree import SourceTree
 from gpudbg.verdict import Verdict
 
 _WHAT_IS_READ = ("read", "dtype", "shape", "space", "arg", "strides")
+_CELLS_COMPARED = 4096
 _WHERE = ("before", "after", "line", "file", "occurrence")
 
 _Spot = tuple[str | None, str]
@@ -35,7 +37,7 @@ _Spot = tuple[str | None, str]
 def rejudge(
     capture: Capture, recipe: Recipe, against: Capture | None = None, options: Options | None = None
 ) -> Verdict:
-    """Judges every run again. It traces as `options` say, and with none unless the same cells are still wrong."""
+    """Judges every run again. It traces as `options` say, and with none unless the output is wrong just as before."""
     if recipe.kernel != capture.kernel:
         raise InputError(
             f"the capture is of `{capture.kernel}`, and the recipe of `{recipe.kernel}`",
@@ -54,7 +56,7 @@ def rejudge(
     if any("." in name for names in capture.stages.values() for name in names):
         tree = SourceTree(recipe.program.sources, recipe.program.flags_for(capture.backend), recipe.program.cwd)
         recipe = with_struct_members(recipe, tree, anchors.resolve(tree, recipe))
-    judge, was_wrong = Judge(recipe, against), _wrong_output(capture)
+    judge, was_wrong = Judge(recipe, against), wrong_output(capture)
     for run in capture.runs:
         judge.judge_run(capture, run)
     provenance.judge_copies(recipe, capture)
@@ -63,7 +65,7 @@ def rejudge(
     elif (
         capture.runs
         and capture.runs[0].recording
-        and (options or (capture.trace and (not was_wrong or _wrong_output(capture) != was_wrong)))
+        and (options or (capture.trace and (not was_wrong or wrong_output(capture) != was_wrong)))
     ):
         untraced = conclude(replace(capture, trace=None))
         capture.trace, _ = trace_capture(capture, untraced, judge, options.timeout if options else DEFAULT_TIMEOUT)
@@ -71,10 +73,17 @@ def rejudge(
     return capture.verdict
 
 
-def _wrong_output(capture: Capture) -> dict[str, bytes]:
-    readings = capture.runs[0].at_exit if capture.runs else {}
-    findings = ((name, reading.finding) for name, reading in readings.items())
-    return {name: np.packbits(each.wrong).tobytes() for name, each in findings if each and each.wrong is not None}
+@np.errstate(all="ignore")
+def wrong_output(capture: Capture) -> dict[str, tuple[bytes, bytes]]:
+    """Gives what a trace's blame rests on: each output's wrong cells, and roughly what the first of them should be."""
+    found = {}
+    for name, reading in capture.runs[0].at_exit.items() if capture.runs else ():
+        if (finding := reading.finding) and finding.wrong is not None:
+            cells = np.flatnonzero(finding.wrong)[:_CELLS_COMPARED]
+            wanted = np.zeros(0) if finding.expected is None else dtypes.widen(finding.expected.flat[cells])
+            # In 32 bits, so that another machine's order of summing makes no difference.
+            found[name] = np.packbits(finding.wrong).tobytes(), wanted.astype(np.complex64).tobytes()
+    return found
 
 
 def _keys(text: str) -> dict[str, Any]:

@@ -10,6 +10,8 @@ import gpudbg
 from gpudbg.capture.file import save_capture
 from gpudbg.capture.model import TensorAddress
 from gpudbg.investigate import analyses, tracing
+from gpudbg.investigate import rejudge as rejudging
+from gpudbg.recipe.load import load_recipe
 from gpudbg.sim.hazards import TraceHazard
 from gpudbg.targets import nvcc
 from gpudbg.ui.report.html import write_report
@@ -141,6 +143,14 @@ def test_a_failure_of_our_own_in_the_trace_leaves_the_verdict(scattered, tmp_pat
     assert (broken.verdict, broken.trace.status) == ("corrupt", "agrees") and "ZeroDivision" in broken.trace.reason
     monkeypatch.setattr(tracing, "dispatch_of", lambda _: 1 / 0)
     assert rejudge(scattered, tmp_path, "2 * x").first_bad == scattered[0].first_bad
+
+
+def test_another_model_is_traced_anew_though_the_same_cells_are_wrong(scattered, tmp_path, monkeypatch):
+    capture, traces = gpudbg.open_capture(scattered[1]), []
+    monkeypatch.setattr(rejudging, "trace_capture", lambda *_: (traces.append(1) or capture.trace, []))
+    for expect, count in (("2 * x + 50", 1), ("50 + x + x", 1), ("2 * x + 70", 2)):
+        rejudging.rejudge(capture, load_recipe(recipe(tmp_path, "scattered", expect=expect)))
+        assert len(traces) == count
 
 
 def test_a_hazard_with_a_right_output_is_inconclusive(scattered, tmp_path, monkeypatch):

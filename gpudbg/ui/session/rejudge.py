@@ -7,11 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from msgspec import structs
+
 from gpudbg.capture.file import open_capture
-from gpudbg.capture.model import Capture, Reading, Run, Visit
+from gpudbg.capture.model import Capture, Reading, Run, TraceResult, Visit
 from gpudbg.errors import InputError, Mistakes
 from gpudbg.investigate.options import Options
-from gpudbg.investigate.rejudge import rejudge
+from gpudbg.investigate.rejudge import rejudge, wrong_output
 from gpudbg.judge import coverage
 from gpudbg.judge.comparison.compare import compare
 from gpudbg.judge.comparison.tolerance import Tolerance
@@ -27,6 +29,7 @@ from gpudbg.recipe.stages import read_stages, read_tensors
 from gpudbg.recipe.table import Table
 from gpudbg.recipe.toml_positions import key_lines
 from gpudbg.ui.view.catalog import ENDS, Spot
+from gpudbg.verdict import InputPath
 
 C = TypeVar("C", bound=Checked)
 
@@ -76,8 +79,19 @@ def rejudged_one(draft: Draft, capture: Capture, spot: Spot, typed_expect: str |
             for whole, judged, end in ((run.at_launch, part.at_launch, "launch"), (run.at_exit, part.at_exit, "exit")):
                 if spot.stage == end and spot.buffer in judged:
                     whole[spot.buffer] = judged[spot.buffer]
+        if copy.trace and wrong_output(copy) != wrong_output(capture):
+            copy.trace = _without_blame(copy.trace)
     copy.verdict = conclude(copy)
     return copy
+
+
+def _without_blame(trace: TraceResult) -> TraceResult:
+    """Keeps what does not rest on the model that the capture was judged by."""
+    paths = [
+        InputPath(path.tensor, tuple(structs.replace(each, status=None, expected=None) for each in path.stages))
+        for path in trace.pipeline
+    ]
+    return TraceResult(trace.summary, trace.hazards, pipeline=paths)
 
 
 def _recipe_of_one(

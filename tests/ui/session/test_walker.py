@@ -87,6 +87,15 @@ def test_with_a_recipe_the_model_is_asked_about_any_wrong_cell(inputs):
     assert (leaf.name, leaf.model) == ("B[13,0]", f"model B[45,0] = {inputs[1][45, 0]:g}")
 
 
+def test_blame_does_not_outlast_the_model_that_it_rests_on(session):
+    do(session, "tolerance atol=0.5")
+    assert session.capture.verdict.blame
+    do(session, "expect C = A @ B.T + 1e6")
+    verdict = session.capture.verdict
+    assert (verdict.verdict, verdict.blame, verdict.path) == ("corrupt", (), None)
+    assert verdict.pipeline and not any(stage.status for path in verdict.pipeline for stage in path.stages)
+
+
 def test_a_cell_outside_the_traced_blocks_has_its_own_block_traced(inputs):
     capture = traced.gemm()
     summary = msgspec.structs.replace(capture.verdict.trace, blocks=((0, 0, 0),))

@@ -32,7 +32,7 @@ from gpudbg.program.background import alongside, in_background
 from gpudbg.program.build import Executable
 from gpudbg.program.kernel_program import KernelProgram
 from gpudbg.progress import Progress
-from gpudbg.targets.agent.target import NeedsDebugger
+from gpudbg.targets.agent.target import AgentTarget, NeedsDebugger
 from gpudbg.targets.agent.writes import AgentWriteFollower
 from gpudbg.targets.base import DeviceCode, KernelLaunch, Settings
 from gpudbg.targets.calls import CanFollowWrites
@@ -91,6 +91,8 @@ class Executor:
         self._latest: LiveRun | None = None
         self._early: list[StartedRun] = []
         self._stopping = threading.Event()
+        self.has_missed_launches = False
+        """Whether the agent could not follow all that the program did after the checked launch."""
 
     def execute(self, plan: Plan, lookahead: Lookahead | None = None) -> list[Run]:
         """Runs and judges a plan, in several passes if the taps' log overflows. A tentative plan may give no run."""
@@ -118,6 +120,8 @@ class Executor:
                 yield live.run
                 self._progress.doing("judging the output of every launch")
                 if not live.next_launch():
+                    if _has_missed_launches(live):
+                        raise NeedsDebugger
                     return
                 if time.monotonic() > deadline:
                     live.cut_short("The rest would take a longer --timeout.")
@@ -268,6 +272,7 @@ class Executor:
             try:
                 if live.plan.follow and live.entry and not (live.run.fault or live.run.cut_short):
                     live.follow()
+                    self.has_missed_launches = _has_missed_launches(live)
             finally:
                 followed.set()
                 live.close()
@@ -356,3 +361,7 @@ class Executor:
         if self._stopping.is_set():
             self._stopping.clear()
             raise Stopped
+
+
+def _has_missed_launches(live: LiveRun) -> bool:
+    return isinstance(live.target, AgentTarget) and live.target.has_missed_launches

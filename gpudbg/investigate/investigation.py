@@ -171,17 +171,11 @@ class Investigation:
     def _check_all_launches(self) -> Verdict:
         """Checks launches until one fails. `capture` is then that one's, or else the first with a doubt, if any."""
         first = self._check_launch(0)
-        if _has_failed(self._conclude()) or first.runs[0].afterwards in (None, "ended"):
+        afterwards = first.runs[0].afterwards
+        is_the_only_one = afterwards == "ended" and not self._executor.has_missed_launches
+        if _has_failed(self._conclude()) or afterwards is None or is_the_only_one:
             return self._conclude()
-        executor = self._executor = Executor(
-            self._program,
-            replace(first, remarks=[], runs=[]),
-            self._options,
-            self._progress,
-            use_agent=self._uses_agent,
-        )
-        with contextlib.closing(executor.each_launch(Plan("output", inputs=self._program.recipe.inputs))) as runs:
-            survey = LaunchSurvey.of(runs)
+        survey = self._survey(first)
         shown = first
         for number in filter(None, survey.to_check_whole()):
             verdict = self._check_launch(number).verdict
@@ -194,6 +188,16 @@ class Investigation:
         shown.doubts += survey.doubts()
         shown.remarks.append(survey.coverage())
         return self._conclude()
+
+    def _survey(self, first: Capture) -> LaunchSurvey:
+        blank, plan = replace(first, remarks=[], runs=[]), Plan("output", inputs=self._program.recipe.inputs)
+        self._executor = Executor(self._program, blank, self._options, self._progress, use_agent=self._uses_agent)
+        try:
+            with contextlib.closing(self._executor.each_launch(plan)) as runs:
+                return LaunchSurvey.of(runs)
+        except NeedsDebugger:
+            self._uses_agent = False
+            return self._survey(first)
 
     def _check_launch(self, number: int) -> Capture:
         self.capture = blank_capture(self._program, self._options)

@@ -17,6 +17,7 @@ from gpudbg.targets.agent.library import AgentUnavailable
 from gpudbg.targets.base import Ended
 
 _ONLY_NAN = "The scan ended at that launch, and did not apply its other rules. Scan again when it is mended."
+_NOT_PLACED = "A second run did not show it. Scan again, or if a child process launches the kernel, scan that alone."
 
 
 class EveryLaunch:
@@ -52,6 +53,10 @@ class EveryLaunch:
         if self._program.no_agent:
             report = report.with_remarks(self._program.no_agent.remark)
         searched = self._report
+        if searched and searched.verdict == "fault" and not report.findings:
+            # It lay in a process that the rules do not follow, or it does not come in every run.
+            findings = tuple(replace(each, fix=_NOT_PLACED) for each in searched.findings)
+            return replace(report, verdict="fault", findings=findings, reasons=())
         if searched is None or not timeline.was_searched:
             return replace(report, interrupted=True) if searched and searched.interrupted else report
         findings = tuple(self._with_kernel_line(each, searched) for each in report.findings)

@@ -73,6 +73,19 @@ def test_whatever_fails_in_a_check_goes_to_the_debugger(stand_in, tmp_path, how)
         checked(stand_in.words(how), tmp_path)
 
 
+def test_all_launches_go_to_the_debugger_when_the_agent_misses_a_graph(stand_in, tmp_path, monkeypatch):
+    monkeypatch.setenv("STAND_IN_IGNORES_CHANGES", "1")
+    assert checked(stand_in.words("warm-graph"), tmp_path, trace=False).verdict == "clean"
+    with pytest.raises(Debugged):
+        checked(stand_in.words("warm-graph"), tmp_path, launch="all", trace=False)
+
+
+def test_a_fault_that_only_the_search_meets_is_reported(stand_in):
+    faulty, right = (shlex.join(stand_in.words(how, fixed=True)) for how in ("fault", ""))
+    report = scanned("sh", "-c", f"if [ -e ran ]; then exec {right}; else touch ran; exec {faulty}; fi")
+    assert (report["verdict"], report["findings"][0]["kind"]) == ("fault", "device-fault")
+
+
 def test_with_no_cupti_the_debugger_serves(stand_in, tmp_path, monkeypatch):
     monkeypatch.delenv("GPUDBG_CUPTI")
     monkeypatch.setattr(job, "find_cupti", lambda: None)

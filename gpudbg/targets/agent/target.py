@@ -106,6 +106,10 @@ class AgentTarget:
     def extent(self, address: int, tensor: range | None, limit: int) -> range | None:
         return extent_around(self._link.allocation_at(address), address, tensor)
 
+    @property
+    def has_missed_launches(self) -> bool:
+        return bool(self._job.gaps)
+
     def poison_shared(self, blocks: Collection[Dim3]) -> None:
         raise NeedsDebugger
 

@@ -46,7 +46,8 @@ int main(int count, char** words) {
   };
   CUgraph graph;
   CUgraphExec executable = nullptr;
-  if (how == "graph") {
+  if (how == "warm-graph") one_step();
+  if (how == "graph" || how == "warm-graph") {
     cuStreamBeginCapture(nullptr, CU_STREAM_CAPTURE_MODE_GLOBAL);
     one_step();
     cuStreamEndCapture(nullptr, &graph);

@@ -11,12 +11,7 @@ from pathlib import Path
 import click
 
 from gpudbg.cli.failures import INTERRUPTED
-from gpudbg.cli.options import (
-    File,
-    json_option,
-    program_options,
-    rank_option,
-)
+from gpudbg.cli.options import File, json_option, program_options, rank_option
 from gpudbg.cli.status_line import StatusLine
 from gpudbg.errors import InputError
 from gpudbg.investigate.options import Options

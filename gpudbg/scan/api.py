@@ -15,7 +15,7 @@ from gpudbg.scan.cpu_artefacts import without_cpu_artefacts
 from gpudbg.scan.every_launch import EveryLaunch
 from gpudbg.scan.finding import ScanFinding, place
 from gpudbg.scan.recorder import Watch
-from gpudbg.scan.report import ReportedFinding, ScanCoverage, ScanReport
+from gpudbg.scan.report import INTERRUPTED, ReportedFinding, ScanCoverage, ScanReport
 from gpudbg.scan.scanner import Scanner
 from gpudbg.scan.timeline import ApiCall, Timeline
 from gpudbg.scan.timeline_rows import events
@@ -34,7 +34,7 @@ def scan(
     >>> scan(CommandLine.parse(["sum.cu"], [], Path.cwd()), Options("cpu"), Progress()).findings[0].kind
     'memset-elements'
     """
-    program = Scanner(request, options, progress, try_agent=True)
+    program = Scanner(request, options, progress)
     search = EveryLaunch(program, options, progress, kernel)
     watch = Watch(kernel, everything, every_launch=everything)
     try:
@@ -115,10 +115,10 @@ def _found(finding: ScanFinding) -> ReportedFinding:
 def _reasons(timeline: Timeline, control: Timeline | None) -> Iterator[str]:
     followed = sum(not step.after_gap for step in timeline.of("launch"))
     if timeline.interrupted:
-        yield "The scan was interrupted. This is what it had seen by then."
+        yield INTERRUPTED
     if timeline.gap and not timeline.was_searched:
         seen = f"Only launches 0 to {followed - 1:,} were followed" if followed else "No launch was followed"
-        advice = "" if "graph" in timeline.gap else " --all follows every one, and --kernel NAME waits for one kernel."
+        advice = "" if timeline.of("graph") else " --all follows every one, and --kernel NAME waits for one kernel."
         yield f"{seen}: {timeline.gap}.{advice}"
     if timeline.non_finite_in_gap and not (control and control.first_non_finite) and not timeline.first_non_finite:
         why = "" if control is None else ", but no launch made it when new memory held zeros"
@@ -138,9 +138,8 @@ def _remarks(timeline: Timeline, *, has_findings: bool) -> Iterator[str]:
     end = timeline.end
     if isinstance(end, Ended) and end.children and timeline.of("launch") and not timeline.was_searched:
         yield "The program started other processes. Any kernels that they launched were not seen."
-    if isinstance(end, Ended) and end.how != "exited with code 0" and has_findings:
-        printed = "".join(f" It last printed: {line[:200]}" for line in end.output.strip().splitlines()[-1:])
-        yield f"The program {end.how}.{printed}"
+    if isinstance(end, Ended) and not end.has_succeeded and has_findings:
+        yield f"The program {end.how}.{end.last_words}"
     if not any(step.call.file for step in timeline.steps) and timeline.of("launch") and not timeline.pooled:
         yield "Built with `-g -lineinfo`, which keeps it optimised, it would show file:line and the arguments' names."
     packed = {step.kernel for step in timeline.examined if step.structs}

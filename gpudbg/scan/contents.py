@@ -67,6 +67,12 @@ class Change:
     is_uniform: bool = False
     """Whether they all got one value."""
 
+    @property
+    def tally(self) -> str:
+        """As `3 are NaN and 1 is infinite`."""
+        counts = ((self.nan, "NaN"), (self.infinite, "infinite"))
+        return " and ".join(f"{count:,} {'is' if count == 1 else 'are'} {name}" for count, name in counts if count)
+
 
 def summarise(raw: bytes, dtype: DType | None) -> Contents:
     values = _cells(raw, dtype)

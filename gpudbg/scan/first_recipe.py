@@ -59,7 +59,7 @@ class FirstRecipe:
         *,
         is_right: bool = False,
     ) -> None:
-        program = Scanner(request, options, progress, try_agent=True)
+        program = Scanner(request, options, progress)
         timeline = program.record(Watch(kernel), 0 if kernel else None)
         if timeline.interrupted:
             raise KeyboardInterrupt

@@ -162,8 +162,7 @@ class AgentProgram:
         if isinstance(end, Ended):
             if self._kernel and end.kernels and not made:
                 hints.append(suggest(self._kernel, map(plain_name, end.kernels), "kernels that it launched"))
-            printed = "".join(f" It last printed: {line[:200]}" for line in end.output.strip().splitlines()[-1:])
-            hints.append(f"It {end.how}.{printed}")
+            hints.append(f"It {end.how}.{end.last_words}")
         if isinstance(end, Fault):
             hints.append(f"It was ended, because {end.message}.")
         hints += [f"But {gap}." for gap in gaps]

@@ -8,6 +8,8 @@ import msgspec
 
 from gpudbg.verdict import EXIT_CODES, Outcome
 
+INTERRUPTED = "The scan was interrupted. This is what it had seen by then."
+
 
 class ReportedFinding(msgspec.Struct, frozen=True):
     kind: str

@@ -21,7 +21,7 @@ from gpudbg.targets.cuda.visibility import require_a_visible_gpu
 
 
 class Scanner:
-    def __init__(self, request: CommandLine, options: Options, progress: Progress, *, try_agent: bool = False) -> None:
+    def __init__(self, request: CommandLine, options: Options, progress: Progress) -> None:
         self.request, self._progress = request, progress
         self.backend = backend = registry.choose(options.backend, options.debugger)
         if not isinstance(backend, CanFollow):
@@ -37,7 +37,7 @@ class Scanner:
             )
         registry.require(backend, "run", *(("build",) if request.sources else ()))
         self._follow = backend.follow
-        self.uses_agent = try_agent and backend.name == "cuda" and options.allows_agent
+        self.uses_agent = backend.name == "cuda" and options.allows_agent
         self.no_agent: AgentUnavailable | None = None
         self._settings = Settings(options.timeout, transcript=options.transcript, progress=progress)
         if request.sources:

@@ -233,7 +233,7 @@ def _fault(bench: Bench) -> str:
 def _failed_call(bench: Bench) -> str:
     with bench.started("bad-call", debug=False) as target:
         stop = target.run_to_launch("known")
-    if isinstance(stop, Ended) and stop.how == "exited with code 0":
+    if isinstance(stop, Ended) and stop.has_succeeded:
         raise AbilityAbsent("the debugger does not stop there, so it shows only in what the program prints")
     fault = require_kind(stop, Fault)
     require(fault.kind, "api-error", "the fault")

@@ -155,6 +155,15 @@ class Ended:
     children: int = 0
     """How many processes it started that were not followed."""
 
+    @property
+    def has_succeeded(self) -> bool:
+        return self.how == "exited with code 0"
+
+    @property
+    def last_words(self) -> str:
+        """A sentence with the last line that it printed, after a space. Empty if it printed nothing."""
+        return "".join(f" It last printed: {line[:200]}" for line in self.output.strip().splitlines()[-1:])
+
     def unseen_launch(self, kernel: str | None) -> str:
         """Says that a launch which was not seen may have been a child's, and what to do."""
         return (

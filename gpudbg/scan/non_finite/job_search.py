@@ -70,7 +70,7 @@ class JobSearch:
                 result.end = _ENDED_BY_A_PEER
             if not self._joined:
                 return report_of(result, self._kernel)
-            has_ended_well = isinstance(result.end, Ended) and result.end.how == "exited with code 0"
+            has_ended_well = isinstance(result.end, Ended) and result.end.has_succeeded
             order = None if has_ended_well or result.end is _ENDED_BY_A_PEER else folder.take_order()
             try:
                 results = [self._write(folder, each, result, order) for each in self._joined.values()]

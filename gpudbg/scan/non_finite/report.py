@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gpudbg.scan.non_finite.search import FirstNonFinite, SearchResult
-from gpudbg.scan.report import ReportedFinding, ScanCoverage, ScanReport
+from gpudbg.scan.report import INTERRUPTED, ReportedFinding, ScanCoverage, ScanReport
 from gpudbg.targets.agent.callers import Caller
 from gpudbg.targets.agent.events import AgentLaunch
 from gpudbg.targets.agent.link import error_name
@@ -47,10 +47,9 @@ def _findings(result: SearchResult) -> Iterator[ReportedFinding]:
 def finding_of(found: FirstNonFinite) -> ReportedFinding:
     change, birth, trace = found.output.change, found.birth, found.recording.trace
     assert change and found.output.dtype is not None and trace
-    counts = ((change.nan, "NaN"), (change.infinite, "infinite"))
-    what = " and ".join(f"{count:,} {'is' if count == 1 else 'are'} {name}" for count, name in counts if count)
     guessed = "" if found.output.is_declared else f", taken as {found.output.dtype.name}"
-    evidence = f"Of the values that it writes{guessed}, {what}. The first is element {change.first_non_finite:,}. "
+    evidence = f"Of the values that it writes{guessed}, {change.tally}. "
+    evidence += f"The first is element {change.first_non_finite:,}. "
     evidence += (
         f"{birth.why} {trace.summary.reason}" if birth else f"They may come from an input. {trace.summary.reason}"
     )
@@ -72,12 +71,11 @@ def finding_of(found: FirstNonFinite) -> ReportedFinding:
 def reasons_of(result: SearchResult, kernel: str | None) -> Iterator[str]:
     end, counts = result.end, result.counts
     if isinstance(end, Interrupted):
-        yield "The scan was interrupted. This is what it had seen by then."
+        yield INTERRUPTED
     if isinstance(end, Fault):
         yield f"It was ended early, because {end.message}."
-    if isinstance(end, Ended) and end.how != "exited with code 0":
-        printed = "".join(f" It last printed: {line[:200]}" for line in end.output.strip().splitlines()[-1:])
-        yield f"The program {end.how}.{printed}"
+    if isinstance(end, Ended) and not end.has_succeeded:
+        yield f"The program {end.how}.{end.last_words}"
     if kernel and not any(names_kernel(name, kernel) for name in result.kernels):
         yield f"No launch of `{kernel}` was seen."
     elif not counts.tested:

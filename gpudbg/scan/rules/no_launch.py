@@ -40,7 +40,7 @@ def _in_this_process(
         failed = next((step.call for step in timeline.steps if step.call.error), None)
         reasons = list(_reasons(timeline, end, env))
         message = f"the program {end.how} without launching a kernel"
-        message += ", so any work ran on the CPU" if end.how.endswith("code 0") else ""
+        message += ", so any work ran on the CPU" if end.has_succeeded else ""
         fix = next((fix for _, fix in reasons if fix), "Check the branch that chooses between the CPU and the GPU.")
         yield ScanFinding("no-launch", failed, message, fix, "; ".join(reason for reason, _ in reasons) or None)
 

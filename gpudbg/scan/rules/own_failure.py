@@ -29,7 +29,7 @@ def doubts(timeline: Timeline) -> Iterator[str]:
     advice = "To find wrong values, start with `gpudbg init`."
     if told is not None:
         yield f"The program reports a failure: `{told.strip()[:200]}`. It {end.how}. {advice}"
-    elif end.how != "exited with code 0":
+    elif not end.has_succeeded:
         printed = "".join(f" It last printed `{line.strip()[:200]}`." for line in lines[-1:])
         yield f"The program {end.how}.{printed} {advice}"
 

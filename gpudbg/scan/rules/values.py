@@ -50,18 +50,13 @@ def non_finite(step: ApiCall, timeline: Timeline) -> ScanFinding:
     made = use.change
     saw_all = not timeline.cut_buffers and all(each.uses for each in timeline.of("launch"))
     among = "" if saw_all else ", of those that were read,"
-    what = " and ".join(
-        f"{count:,} {'is' if count == 1 else 'are'} {name}"
-        for count, name in ((made.nan, "NaN"), (made.infinite, "infinite"))
-        if count
-    )
     inputs = "they may come from an input that was not read" if step.has_unread_memory else "its inputs had none"
     return ScanFinding(
         "non-finite",
         step.call,
         f"launch {step.number:,}, `{step.kernel}`, is the first{among} to make NaN or infinity, in `{use.name}`",
         "Look for a division by zero, an overflow, or the root or logarithm of a negative number.",
-        f"of the values that it writes, {what}; the first is element {made.first_non_finite:,}; {inputs}",
+        f"of the values that it writes, {made.tally}; the first is element {made.first_non_finite:,}; {inputs}",
         is_suspicion=step.has_unread_memory,
         buffer=use.spot.allocation,
     )

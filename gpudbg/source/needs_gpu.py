@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from gpudbg.cpu_limits import CpuLimit, LimitKind
+from gpudbg.hip import is_hip
 from gpudbg.source.kernels import definitions, reachable
 from gpudbg.source.lexer import Directive, Tokens
 from gpudbg.source.outline import Function, Outline
@@ -32,7 +33,7 @@ def cpu_limits(tree: SourceTree, kernel: str) -> list[CpuLimit]:
     [CpuLimit(kind='lanes-in-step', file='/src/reduce.cu', line=14)]
     """
     # The other vendor's macros are not defined on the GPU either.
-    macros = _HIP_MACROS if any(file.suffix == ".hip" for file in tree.own_files) else _CUDA_MACROS
+    macros = _HIP_MACROS if is_hip(tree.own_files, tree.flags) else _CUDA_MACROS
     if not any(re.search(f"__CUDA|__HIP|__gfx|{_POLL.pattern}", text) for text in tree.files.values()):
         return []
     reached = reachable(tree, definitions(tree, kernel), list(tree.files))

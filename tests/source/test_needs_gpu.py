@@ -37,3 +37,9 @@ def test_what_the_kernel_counts_on(tmp_path, before, body, kinds):
     (tmp_path / "k.cu").write_text(f"{before}\n__global__ void k(int* y) {{ int t = threadIdx.x; {body} }}\n")
     tree = SourceTree([tmp_path / "k.cu"], [], tmp_path)
     assert {limit.kind for limit in cpu_limits(tree, "k")} == set(kinds.split())
+
+
+def test_a_flag_makes_a_program_hip_as_a_suffix_does(tmp_path):
+    (tmp_path / "k.cpp").write_text("__global__ void k(int* y) {\n#ifdef __HIPCC__\n*y = 64;\n#endif\n}\n")
+    tree = SourceTree([tmp_path / "k.cpp"], ["--offload-arch=gfx942"], tmp_path)
+    assert [limit.kind for limit in cpu_limits(tree, "k")] == ["device-code"]

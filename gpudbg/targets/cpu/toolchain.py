@@ -12,6 +12,7 @@ from pathlib import Path
 
 from gpudbg.errors import ToolError
 from gpudbg.files import cache_folder, writing_to_cache
+from gpudbg.hip import wave_size
 from gpudbg.source.tree import INCLUDE, SourceTree
 from gpudbg.targets import checksums, tools
 from gpudbg.targets.base import Build
@@ -76,7 +77,6 @@ _GPU_FLAG = re.compile(
 def build_program(compiler: str, build: Build) -> Path:
     runtime = _runtime(compiler)
     left_out = _left_out_headers(build, runtime)
-    wave_size = 64 if any(source.suffix == ".hip" for source in build.sources) else 32
 
     def command(units: list[Path], flags: list[str], output: Path) -> list[str]:
         return [
@@ -85,7 +85,7 @@ def build_program(compiler: str, build: Build) -> Path:
             *_PROGRAM,
             *(("-O0",) if build.debug else _RELEASE),
             "-DGPUDBG_CPU",
-            f"-DGPUDBG_CPU_WAVE={wave_size}",
+            f"-DGPUDBG_CPU_WAVE={wave_size(build.sources, build.flags)}",
             f"-I{runtime / 'include'}",
             "-include",
             "gpudbg_cpu.h",

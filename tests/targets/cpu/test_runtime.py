@@ -42,6 +42,19 @@ def test_hip_has_waves_of_64_lanes_that_come_together_after_a_branch():
     assert output_of(build(PROGRAMS / "waves.hip")) == f"f000000000000000 ffffffffffffffff\n64 {sums} 1\n6 2.5\n"
 
 
+@pytest.mark.parametrize(
+    ("name", "flags", "lanes"),
+    [
+        ("a.cpp", "--offload-arch=gfx942", 64),
+        ("a.hip", "--offload-arch=gfx1100", 32),
+        ("a.hip", "--offload-arch=gfx1100 -mwavefrontsize64", 64),
+    ],
+)
+def test_the_wave_size_is_that_of_the_architecture(tmp_path, name, flags, lanes):
+    (tmp_path / name).write_text('#include <hip/hip_runtime.h>\nint main() { printf("%d", warpSize); }\n')
+    assert output_of(build(tmp_path / name, *flags.split())) == str(lanes)
+
+
 def test_the_order_is_fixed_and_each_block_starts_with_poisoned_shared_memory():
     program = build(PROGRAMS / "mistakes.cu")
     forward = ["0.0:-1", "0.1:-1", "1.0:-1", "1.1:-1"]

@@ -44,8 +44,10 @@ _SETUP = (
     console(f"set exec-wrapper /bin/sh {inferior.Launcher.SCRIPT}"),
 )
 _NOT_THE_USERS = re.compile(
-    r"^/usr/(?:include|lib|local/cuda|src)|/targets/[\w-]+/include/|/nvidia/cu\d+/|/sysdeps/|^/opt/rocm"
+    r"^/usr/(?:include|lib|local/cuda|src/debug/|src/[^/]+-\d)|/targets/[\w-]+/include/|/nvidia/cu\d+/|/sysdeps/"
+    r"|^/opt/rocm"
 )
+"""Distributions' sources lie in /usr/src/debug or /usr/src/NAME-VERSION. A container's /usr/src/app is the user's."""
 _LARGEST_DISK_BLOCK = 1 << 16
 _INTERRUPT_TIMEOUT = 20.0
 

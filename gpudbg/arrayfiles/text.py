@@ -18,8 +18,8 @@ _COMMENT = re.compile(r"(?<!\d\.)#(?!N/A|[A-Z/0]+[!?])[^\r\n]*")
 """Not MSVC's `1.#INF` or a spreadsheet's `#DIV/0!`, which would silently become 1 and a lost row."""
 _NUMBER = re.compile(rb"(?<!\d)\d{1,60}(?!\d)|nan|inf", re.IGNORECASE)
 _FRACTION = re.compile(r"(?=\.?\d)(\d*)\.?(\d*)([eE][-+]?\d+)?")
-_SAMPLED_CHARACTERS = 1 << 16
-"""From the start of a dump, to see how it was printed."""
+_SAMPLES, _SAMPLE_CHARACTERS = 16, 4096
+"""To see how a long dump was printed. They are spread over it, since `%g` shows no digits of a stretch of zeros."""
 _COARSE = 2.0**-8
 """Printing that moves typical values by this much, as rounding to bfloat16 does, can hide a real mistake."""
 _LAYOUT = "Write numbers like 1234.5, as many on each line, between commas, tabs or spaces. Begin other lines with #."
@@ -77,7 +77,7 @@ def read_text(file: IO[bytes], place: str, dtype: DType | None) -> tuple[Array, 
     except ValueError as error:
         cause = shortened(str(error).partition("; use `usecols`")[0].rstrip("."), 200)
         raise InputError(f"it is text, but no table of numbers: {cause}", place=place, hint=_LAYOUT) from error
-    digits = None if is_whole else _printed_digits(body[:_SAMPLED_CHARACTERS])
+    digits = None if is_whole else _printed_digits(body)
     usual = np.dtype(np.int64 if is_whole else np.float32)
     with np.errstate(all="ignore"):
         for narrow in (values.astype(each) for each in (dtype, usual) if each is not None):
@@ -86,9 +86,16 @@ def read_text(file: IO[bytes], place: str, dtype: DType | None) -> tuple[Array, 
     return values, digits
 
 
-def _printed_digits(sample: str) -> PrintedDigits | None:
-    numbers = _FRACTION.findall(sample)
-    numbers = numbers[:-1] if len(sample) == _SAMPLED_CHARACTERS else numbers  # The last one may be cut short.
+def _sampled_numbers(body: str) -> list[tuple[str, str, str]]:
+    if len(body) <= _SAMPLES * _SAMPLE_CHARACTERS:
+        return _FRACTION.findall(body)
+    starts = (max(body.find("."), 0), *range(0, len(body), len(body) // _SAMPLES))
+    # A sample's first and last numbers may be cut short.
+    return [number for at in starts for number in _FRACTION.findall(body[at : at + _SAMPLE_CHARACTERS])[1:-1]]
+
+
+def _printed_digits(body: str) -> PrintedDigits | None:
+    numbers = _sampled_numbers(body)
     places = {len(fraction) for _, fraction, _ in numbers}
     if len(places) == 1 and not any(exponent for _, _, exponent in numbers):
         return PrintedDigits(places.pop(), is_fixed=True)

@@ -61,6 +61,15 @@ def test_json_and_exit_codes(run, arguments, code, verdict, words):
     assert words in result.stdout
 
 
+def test_a_dump_that_begins_with_many_zeros_keeps_its_digits(run, tmp_path):
+    expected = np.concatenate([np.zeros(40_000), 1000 + 100 * abs(np.tile(E.ravel(), 30))]).astype(np.float32)
+    np.save(tmp_path / "long.npy", expected)
+    np.savetxt(tmp_path / "right.txt", expected, "%g")
+    np.savetxt(tmp_path / "wrong.txt", expected + 0.4 * (np.arange(expected.size) == 7), "%g")
+    assert "only to the 6 digits" in run("right.txt long.npy").stdout
+    assert run("wrong.txt long.npy").returncode == 1
+
+
 def test_text_and_report(run, tmp_path):
     result = run("doubled.npy ref.npy --report page.html")
     assert "scaled: the values are 2 times the expected ones" in result.stdout

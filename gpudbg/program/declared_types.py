@@ -114,7 +114,8 @@ class DeclaredTypes:
             for each in declared:
                 vector = _VECTOR.fullmatch(each.type)
                 element, shape = dtypes.parse(vector[1]) if vector else self.number(each.type), self.shape(each)
-                if element is None or shape is None or each.indirection:
+                # CUDA aligns a double4 to 16 bytes, and HIP to 32.
+                if element is None or shape is None or each.indirection or each.type == "double4":
                     return None
                 lanes = (int(vector[2]),) if vector else ()
                 members.append((each.name, element, (*shape, *lanes), element.itemsize * math.prod(lanes)))

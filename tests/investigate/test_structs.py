@@ -76,6 +76,7 @@ def test_a_struct_is_laid_out_as_the_compiler_does(tmp_path):
         "#if A\n#define N 2\n#else\n#define N 4\n#endif\nstruct S { char a[N]; };",
         "#define N 2 + 2\nstruct S { char a[N * 2]; };",
         "#define N N\nstruct S { char a[N]; };",
+        "struct S { float a; double4 b; };",
         "struct S { static float a; char b; };",
     ],
 )

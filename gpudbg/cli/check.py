@@ -12,7 +12,7 @@ from gpudbg.cli import failures
 from gpudbg.cli.dry_run import describe
 from gpudbg.cli.options import File, json_option, run_options
 from gpudbg.cli.status_line import StatusLine
-from gpudbg.errors import GpudbgError, InputError
+from gpudbg.errors import InputError
 from gpudbg.files import refuse_to_overwrite_work, require_writable
 from gpudbg.investigate.api import examine, verdict_of
 from gpudbg.investigate.investigation import load_program
@@ -75,7 +75,7 @@ def command(
 
                 write_report(capture, report)
             codes.append(verdict.exit_code)
-        except GpudbgError as error:
+        except Exception as error:  # Also a fault of our own, which `git bisect` must not take for a bad commit.
             codes.append(failures.report(error, as_json=as_json))
     worst = min(codes, key=_WORST_FIRST.index)
     return _GIT_BISECT_SKIP if git_bisect and worst > 1 else worst

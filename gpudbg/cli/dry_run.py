@@ -15,6 +15,8 @@ def describe(preview: Preview) -> str:
         visits = f"{plural(stage.visits, 'visit')} a block" if stage.visits else "visits unknown"
         lines.append(f"{stage.name}  {short_place(stage.file, stage.line)}  `{_short(stage.statement)}`  {visits}")
         lines += map(_item, stage.buffers)
+    if not preview.estimated_seconds:
+        return "\n".join(lines)
     times = ", ".join(f"{seconds:g} s by {method}" for method, seconds in preview.estimated_seconds.items())
     unknown = " Stages with unknown visits count once." * any(stage.visits is None for stage in preview.stages)
     return "\n".join(

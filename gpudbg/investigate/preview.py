@@ -48,7 +48,10 @@ class Preview:
     tensors: list[BufferPreview]
     stages: list[StagePreview]
     estimated_seconds: dict[str, float]
-    """By method, for one block of 128 threads, with neither compiling nor the program's own time."""
+    """By method, for one block of 128 threads, with neither compiling nor the program's own time.
+
+    It is empty for a back end with no debugger, where the time is all the program's own.
+    """
 
 
 def preview(program: KernelProgram, options: Options) -> Preview:
@@ -67,19 +70,19 @@ def preview(program: KernelProgram, options: Options) -> Preview:
         stages.append(
             StagePreview(anchor.stage.name, str(anchor.file), anchor.line, excerpt(anchor.text), visits, buffers)
         )
-    stops = sum(stage.visits or 1 for stage in stages)
-    one_run = program.backend.breakpoint_seconds(_USUAL_BLOCK, [], 0)
-    seconds = {"breakpoints": one_run + program.backend.breakpoint_seconds(_USUAL_BLOCK, [(0, 0, 0)], stops)}
+    seconds = _estimated_seconds(program, sum(stage.visits or 1 for stage in stages))
+    return Preview(recipe.kernel, program.backend.name, method if stages else "none", tensors, stages, seconds)
+
+
+def _estimated_seconds(program: KernelProgram, stops: int) -> dict[str, float]:
+    backend = program.backend
+    if not backend.has_breakpoints:
+        return {}
+    one_run = backend.breakpoint_seconds(_USUAL_BLOCK, [], 0)
+    seconds = {"breakpoints": one_run + backend.breakpoint_seconds(_USUAL_BLOCK, [(0, 0, 0)], stops)}
     if program.can_tap:
         seconds["taps"] = 2 * one_run
-    return Preview(
-        recipe.kernel,
-        program.backend.name,
-        method if stages else "none",
-        tensors,
-        stages,
-        {k: round(v, 1) for k, v in seconds.items()},
-    )
+    return {method: round(each, 1) for method, each in seconds.items()}
 
 
 def _item(recipe: Recipe, checked: Checked, declaration: str | None, expect: str | None) -> BufferPreview:

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from gpudbg.capture.file import open_capture
-from gpudbg.cli import demo
+from gpudbg.cli import check, demo
 from gpudbg.targets import nvcc
 from tests import machine
 
@@ -84,6 +84,19 @@ def test_a_dry_run_needs_no_gpu_and_builds_nothing(tmp_path):
     for words in ("gemm.cu:27", "__shared__ half As[BM][BK]", "(128, 64)", "4 visits", "s by breakpoints"):
         assert words in done.stdout
     assert not (tmp_path / "cache").exists()
+
+
+def test_a_dry_run_estimates_no_time_for_the_simulator():
+    words = ("check", machine.FIXTURES / "gemm" / "gemm.toml", "--backend", "sim", "--dry-run")
+    done = gpudbg(*words)
+    assert (done.returncode, "4 visits" in done.stdout, "Estimated" in done.stdout) == (0, True, False)
+    assert json.loads(gpudbg(*words, "--json").stdout)["estimated_seconds"] == {}
+
+
+def test_git_bisect_skips_a_commit_on_which_gpudbg_itself_fails(monkeypatch):
+    monkeypatch.setattr(check, "examine", lambda *_, **__: 1 / 0)
+    assert check.command.main([str(ROWS), "--git-bisect"], standalone_mode=False) == 125
+    assert check.command.main([str(ROWS)], standalone_mode=False) == 4
 
 
 def test_sources_in_a_folder_with_spaces_and_accents_are_left_untouched(tmp_path):

@@ -14,7 +14,7 @@ from gpudbg import dtypes
 from gpudbg.capture.model import Run
 from gpudbg.collect.plan import Plan
 from gpudbg.collect.run import LiveRun
-from gpudbg.errors import GpudbgError
+from gpudbg.errors import GpudbgError, ToolError
 from gpudbg.investigate.options import Options
 from gpudbg.program.background import in_background
 from gpudbg.program.kernel_program import KernelProgram
@@ -32,6 +32,14 @@ def can_use_agent(program: KernelProgram, options: Options) -> bool:
     if isinstance(program.backend, TritonBackend):
         return False
     return options.allows_agent and program.backend.name == "cuda" and program.recipe.program.recording is None
+
+
+class NoReplay(ToolError):
+    """The taps of a kernel that was rebuilt alone cannot run. What the other runs showed still counts."""
+
+    def __init__(self, reason: str) -> None:
+        hint = "Give `sources` and `flags` in place of `command`, or build with -G for --method breakpoints."
+        super().__init__(f"The stages were not watched. {reason}", hint=hint)
 
 
 @dataclass(frozen=True)
@@ -54,14 +62,14 @@ class AgentRuns:
         """The first launch's tensors at its exit."""
         self._first: _FirstLaunch | None = None
         self._replayer: Future[Replayer | None] | None = None
-        self._may_replay = False
+        self._may_replay = self._is_kernel_alone = False
 
     @staticmethod
     def serves(plan: Plan) -> bool:
         return plan.probes.method != "breakpoints" and not plan.poison_shared
 
     def run_to_entry(self, live: LiveRun) -> None:
-        self._may_replay = live.plan.purpose != "output"
+        self._may_replay, self._is_kernel_alone = live.plan.purpose != "output", live.executable.is_kernel_alone
         with _else_the_debugger():
             live.start(self, self._settings)
             self.require_no_fault(live.run)
@@ -86,11 +94,14 @@ class AgentRuns:
         require_a_visible_gpu(command)
         if self._may_replay and self._first and (replayer := self._proven_replayer()):
             launch, is_same_code = self._first.launch, command == self._first.command
-            with contextlib.suppress(GpudbgError):
-                code = [launch.binary] if is_same_code else images.images_in(Path(command.words[0]))
-                replayer.load(code, images.symbol_in(code, launch.symbol or ""))
-                if not replayer.lost_variables:
-                    return ReplayTarget(launch, replayer)
+            try:
+                replayer.load([launch.binary] if is_same_code else images.images_in(Path(command.words[0])))
+                if replayer.lost_variables:
+                    raise ToolError(f"it lacks the variable `{replayer.lost_variables[0]}`")
+                return ReplayTarget(launch, replayer)
+            except GpudbgError as error:
+                if self._is_kernel_alone:
+                    raise NoReplay(f"The kernel with taps cannot be replayed: {error.message}.") from error
         return AgentTarget(command, settings)
 
     def close(self) -> None:
@@ -140,6 +151,8 @@ def _holds(replayer: Replayer, expected: Sequence[tuple[int, dtypes.Array]]) -> 
 def _else_the_debugger() -> Iterator[None]:
     try:
         yield
+    except NoReplay:
+        raise
     except AgentUnavailable as error:
         raise NeedsDebugger(error.remark) from error
     except GpudbgError as error:

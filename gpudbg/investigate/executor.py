@@ -22,7 +22,7 @@ from gpudbg.errors import GpudbgError, ToolError
 from gpudbg.geometry import volume
 from gpudbg.instrument.base import Probes
 from gpudbg.investigate import further_passes
-from gpudbg.investigate.agent_runs import AgentRuns
+from gpudbg.investigate.agent_runs import AgentRuns, NoReplay
 from gpudbg.investigate.early import StartedRun
 from gpudbg.investigate.options import Options
 from gpudbg.investigate.tracing import describe_failure, trace_capture
@@ -66,10 +66,6 @@ class Stopped(Exception):
 
 class BuildError(ToolError):
     """The program does not build with a plan's probes."""
-
-
-class NoReplay(ToolError):
-    """A plan's taps are in a kernel that was compiled alone, and its launch cannot be replayed."""
 
 
 class Executor:
@@ -140,9 +136,8 @@ class Executor:
             raise BuildError(error.message, place=error.place, hint=error.hint, detail=error.detail) from error
         if building.result().is_kernel_alone and not (self._agent and self._agent.can_replay()):
             raise NoReplay(
-                "The stages were not watched. Taps in a kernel of the user's own build need the agent, and a replay "
-                "of the launch that gives the same bits, which a race, a texture or a strided tensor prevents.",
-                hint="Give `sources` and `flags` in place of `command`, or build with -G for --method breakpoints.",
+                "Taps in a kernel of your own build need the agent, and a replay of the launch that gives the same "
+                "bits, which a race, a texture or a strided tensor prevents."
             )
         return building.result()
 

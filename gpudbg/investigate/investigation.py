@@ -15,9 +15,9 @@ from gpudbg.collect.whole_launch import launch_in, open_recording
 from gpudbg.errors import GpudbgError, InputError, Mistakes
 from gpudbg.geometry import Dim3
 from gpudbg.instrument.base import Probes
-from gpudbg.investigate.agent_runs import can_use_agent
+from gpudbg.investigate.agent_runs import NoReplay, can_use_agent
 from gpudbg.investigate.all_launches import LaunchSurvey
-from gpudbg.investigate.executor import BuildError, Executor, NoReplay, Stopped
+from gpudbg.investigate.executor import BuildError, Executor, Stopped
 from gpudbg.investigate.options import Options
 from gpudbg.investigate.search import StageSearch
 from gpudbg.investigate.type_errors import note_type_errors

@@ -103,7 +103,7 @@ def _with_code_of(source: Path, flags: Sequence[str], launch: KernelLaunch) -> K
     else:
         binary = source.read_bytes()
         code = binary.decode(errors="replace") if source.suffix == ".ptx" else ""
-    return replace(launch, binary=binary, code=code, symbol=images.symbol_in([binary], launch.symbol or ""))
+    return replace(launch, binary=binary, code=code, symbol=images.symbols_in(binary, [launch.symbol or ""])[0])
 
 
 def _remarks(launch: KernelLaunch, replayer: Replayer, recorded: Capture) -> Iterator[str]:

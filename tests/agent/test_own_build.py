@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 import gpudbg
-from gpudbg.errors import InputError
+from gpudbg.errors import InputError, ToolError
 from gpudbg.targets import nvcc
 from gpudbg.targets.agent.replayer import Replayer
 from gpudbg.targets.cuda.backend import CudaBackend
@@ -63,3 +63,16 @@ def test_with_no_faithful_replay_the_output_is_still_judged_and_blamed(checked, 
     assert (verdict.verdict, verdict.first_bad.stage, verdict.stages[1].status) == ("corrupt", "exit", "unexamined")
     assert verdict.blame
     assert any("stages were not watched" in each for each in verdict.remarks)
+
+
+def test_a_tapped_kernel_that_cannot_be_loaded_is_told_as_that(checked, monkeypatch):
+    load = Replayer.load
+
+    def load_but_not_taps(self, code):
+        if b"gpudbg_tap" in code[0]:
+            raise ToolError("it is for another GPU")
+        load(self, code)
+
+    monkeypatch.setattr(Replayer, "load", load_but_not_taps)
+    verdict = checked(STAGE)
+    assert verdict.blame and any("cannot be replayed: it is for another GPU" in each for each in verdict.remarks)

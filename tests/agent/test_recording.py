@@ -1,6 +1,7 @@
 """`record`, `replay`, and `check` on a recording."""
 
 import contextlib
+import re
 import subprocess
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,7 +19,7 @@ from gpudbg.scan.record import AgentProgram, left_out_of
 from gpudbg.targets import nvcc
 from gpudbg.targets.agent.code import KernelCode
 from gpudbg.targets.agent.events import LoadedKernel
-from gpudbg.targets.agent.images import architecture_of
+from gpudbg.targets.agent.images import architecture_of, images_in, symbols_in
 from gpudbg.targets.cuda.backend import CudaBackend
 from gpudbg.ui.session.session import Session
 from gpudbg.ui.tui.app import GpudbgApp
@@ -135,6 +136,28 @@ def test_the_cubin_and_the_ptx_are_taken_from_a_fat_binary(tmp_path):
     code = KernelCode(LoadedKernel(link, 0, 0, "_Z6shrinkPfPi", "shrink(float*, int*)"))
     code.device = ("H100", "90")
     assert (code.source_file, architecture_of("", code.cubin)) == (str(SOURCE), "90")
+
+
+def test_symbols_that_depend_on_their_file_are_found_in_a_rebuilt_copy(tmp_path):
+    text = """namespace lib { static __device__ int gain, offset; }
+    namespace { __device__ int count; __global__ void add(int* y) { *y = lib::gain++ + lib::offset++ + count++; } }
+    void launch() { add<<<1, 1>>>(nullptr); }"""
+    built = []
+    for name in ("kernel", "copy"):
+        (tmp_path / f"{name}.cu").write_text(text)
+        words = ["-c", "-Xfatbin=-compress=false", f"{name}.cu", "--keep"]
+        subprocess.run([nvcc.find_tool("nvcc"), *words], cwd=tmp_path, check=True)
+        built.append(re.findall(r"(?:\.global .align 4 .u32|\.entry) (\w+)", (tmp_path / f"{name}.ptx").read_text()))
+    assert len(built[0]) == 4 and not set(built[0]) & set(built[1])
+    (image,) = images_in(tmp_path / "copy.o")
+    assert symbols_in(image, [*built[0], "absent"]) == [*built[1], "absent"]
+
+
+def test_a_source_in_another_folder_is_rebuilt(stand_in, tmp_path):
+    run("scan", "--save", "nan.gpudbg", "--", *stand_in.words())
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src" / "kernel.cu").write_text(SOURCE.read_text())
+    assert run_json("replay", "nan.gpudbg", "--source", "src/kernel.cu", "--flag", "-DFIXED")["rebuilt"]
 
 
 @pytest.mark.slow

@@ -20,6 +20,7 @@ from gpudbg.targets.symbols import demangled
 
 FAT_BINARY = b"\x50\xed\x55\xba"
 _INCLUDES_PYTORCH = re.compile(r'#\s*include\s*[<"](?:torch|ATen|c10)/')
+_OF_ONE_FILE = re.compile("_GLOBAL__N_|_INTERNAL_")
 _HEADER = struct.Struct("<4sHHQ")
 """Of a fat binary: those four bytes, a version, the size of the header, and the size of what follows."""
 
@@ -57,7 +58,7 @@ def compile_cubin(build: Build, architecture: str) -> Path:
 
 def extension_flags(source: Path) -> list[str]:
     """Gives the flags that PyTorch builds an extension with, if the file includes PyTorch's headers."""
-    tree = SourceTree([source], (), source.parent)
+    tree = SourceTree([source], (), Path.cwd())
     if not any(_INCLUDES_PYTORCH.search(tree.files[file]) for file in tree.own_files):
         return []
     if not importlib.util.find_spec("torch"):
@@ -75,10 +76,11 @@ def architecture_of(ptx: str, binary: bytes) -> str:
     return named[1].decode() if named else nvcc.DEFAULT_ARCHITECTURE
 
 
-def symbol_in(images: Sequence[bytes], symbol: str) -> str:
-    """Finds a kernel's symbol in rebuilt code. That of a kernel in an anonymous namespace depends on its file."""
-    if "_GLOBAL__N_" not in symbol and "_INTERNAL_" not in symbol:
-        return symbol
-    found = sorted({name.decode() for image in images for name in re.findall(rb"\.(?:text\.|entry )(\w+)", image)})
-    wanted, *names = (re.sub(r"_INTERNAL_\w+::", "", name) for name in demangled([symbol, *found]))
-    return next((each for each, name in zip(found, names, strict=True) if name == wanted), symbol)
+def symbols_in(image: bytes, symbols: Sequence[str]) -> list[str]:
+    """Finds symbols in rebuilt code. That of a `static` variable, or in an anonymous namespace, depends on its file."""
+    if not any(map(_OF_ONE_FILE.search, symbols)):
+        return list(symbols)
+    found = sorted(filter(_OF_ONE_FILE.search, {name.decode() for name in re.findall(rb"_Z\w+", image)}))
+    names = [re.sub(r"_INTERNAL_\w+::", "", name) for name in demangled([*symbols, *found])]
+    by_name = dict(zip(names[len(symbols) :], found, strict=True))
+    return [each if each in found else by_name.get(name, each) for each, name in zip(symbols, names, strict=False)]

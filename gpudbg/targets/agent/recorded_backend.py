@@ -70,11 +70,10 @@ class RecordedBackend:
         if reads_back:
             return RecordedTarget(self._launch, self._after)
         code = images.images_in(Path(command.words[0])) if command.words[0] in self._built else [self._launch.binary]
-        launch = replace(self._launch, symbol=images.symbol_in(code, self._launch.symbol or ""))
         with contextlib.ExitStack() as on_failure:
-            replayer = on_failure.enter_context(contextlib.closing(Replayer(launch, settings)))
+            replayer = on_failure.enter_context(contextlib.closing(Replayer(self._launch, settings)))
             replayer.load(code)
-            target = ReplayTarget(launch, replayer, replayer.close)
+            target = ReplayTarget(self._launch, replayer, replayer.close)
             on_failure.pop_all()
         return target
 

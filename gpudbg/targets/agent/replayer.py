@@ -15,6 +15,7 @@ from gpudbg.dtypes import Array
 from gpudbg.errors import InputError, ToolError
 from gpudbg.geometry import round_up
 from gpudbg.targets.agent.code import device_of, find_variable
+from gpudbg.targets.agent.images import symbols_in
 from gpudbg.targets.agent.job import AgentJob
 from gpudbg.targets.agent.link import DriverError, LaunchShape, LinkBroken, Result, error_name
 from gpudbg.targets.base import KernelLaunch, Missing, Settings
@@ -59,11 +60,15 @@ class Replayer:
 
     def load(self, images: Sequence[bytes], symbol: str | None = None) -> None:
         """Loads the first cubin, fat binary or PTX that has the kernel. Raises ToolError and InputError."""
-        name, failure = (symbol or self._launch.symbol or "").encode() + b"\0", "it holds no code"
+        variables, failure = [each for each in self._launch.memory if each.variable], "it holds no code"
+        recorded = [symbol or self._launch.symbol or "", *(each.variable or "" for each in variables)]
         for image in images:
+            kernel, *names = symbols_in(image, recorded)
             try:
                 (self._module,) = self.link.call("cuModuleLoadData", Result(), image + b"\0")
-                (self._function,) = self.link.call("cuModuleGetFunction", Result(), self._module, name)
+                (self._function,) = self.link.call(
+                    "cuModuleGetFunction", Result(), self._module, f"{kernel}\0".encode()
+                )
                 break
             except DriverError as error:
                 failure = error.message
@@ -74,10 +79,10 @@ class Replayer:
             with contextlib.suppress(DriverError):  # The launch then says what is wrong, if anything is.
                 self.link.call("cuFuncSetAttribute", self._function, attribute, value or 0)
         self.lost_variables, self._moved = [], {}
-        for each in self._launch.memory:
-            if each.variable and (now := self.variable(each.variable)) and len(now) == each.size:
+        for each, name in zip(variables, names, strict=True):
+            if (now := self.variable(name)) and len(now) == each.size:
                 self._moved[each.addresses] = now.start
-            elif each.variable:
+            else:
                 self.lost_variables.append(each.variable)
 
     def variable(self, symbol: str) -> range | None:

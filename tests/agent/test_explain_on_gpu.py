@@ -31,11 +31,12 @@ def assert_blames_the_bias(function, convert):
     assert verdict.trace.status == "agrees" and any("value += bias" in each.text for each in verdict.blame), verdict
 
 
-def test_load_inline():
+def test_load_inline(monkeypatch):
     from torch.utils.cpp_extension import load_inline
 
+    monkeypatch.delenv("TORCH_CUDA_ARCH_LIST", raising=False)  # A list may leave out the PTX.
     declaration = "torch::Tensor function(torch::Tensor, torch::Tensor);"
-    module = load_inline("shift", declaration, CODE + WRAPPER, ["function"], extra_cuda_cflags=["-lineinfo"])
+    module = load_inline("shift", declaration, CODE + WRAPPER, functions=["function"], extra_cuda_cflags=["-lineinfo"])
     assert_blames_the_bias(module.function, lambda array: torch.from_numpy(array).cuda())
 
 
@@ -50,7 +51,8 @@ def test_cupy():
     assert_blames_the_bias(function, cupy.asarray)
 
 
-def test_numba():
+def test_numba(monkeypatch):
+    monkeypatch.setattr(np, "row_stack", np.vstack, raising=False)  # numba-cuda uses it, and NumPy 2.5 dropped it.
     cuda = pytest.importorskip("numba.cuda")
 
     @cuda.jit

@@ -38,6 +38,7 @@ def train(how, fixed):
     if how == "extension":
         from torch.utils.cpp_extension import load
 
+        os.environ.pop("TORCH_CUDA_ARCH_LIST", None)  # A list may leave out the PTX.
         extension = load("normalise_op", [str(EXTENSION)], extra_cuda_cflags=["-lineinfo"])
 
     def one_step(x, step):

@@ -56,6 +56,30 @@ def test_an_edited_loop_cannot_run_away():
         evaluator.run((0, 0, 0), EditedLaunch({loop: "_value_ = range(10_000)"}), 10**7)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "column + row",
+        "column < row",
+        "column // row",
+        "pointer + column + row",
+        "load(pointer + column, row > 0)",
+        "store(pointer + column, 0, row > 0)",
+        "load(make_block_ptr(pointer, (1, 1), (1, 1), (0, 0), (2048, 2048), (1, 0)))",
+        "dot(column, row)",
+        "where(column > 0, row, 0)",
+        "maximum(column, row)",
+        "fma(column, row, 1)",
+        "join(column, row)",
+        "broadcast_to(row, 2048, 2048)",
+    ],
+)
+def test_an_edit_cannot_make_a_tile_that_fills_the_memory(text):
+    numbers, pointer = FUNCTIONS["arange"](1, 2049), PointerTile(StorageCells(0, np.ones(4), True, StoreLog()), tile(0))
+    with pytest.raises(ValueError, match="larger than Triton allows"):
+        eval(text, {**FUNCTIONS, "column": numbers[:, None], "row": numbers[None, :], "pointer": pointer})
+
+
 def test_only_the_evaluators_own_error_comes_from_a_senseless_edit():
     evaluator = Evaluator(launch_of(mendable.WeightGradient))
     with pytest.raises(CannotEvaluate):

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from gpudbg.explaining.tiles.values import BlockPointer, PointerTile, TileArray, tile
+from gpudbg.explaining.tiles.values import MOST_CELLS, BlockPointer, PointerTile, TileArray, require_a_tile, tile
 
-MOST_CELLS, MOST_ITERATIONS = 1 << 20, 1 << 14
-"""Of a tile, as in Triton, and of a loop. An edit may ask for any number."""
+MOST_ITERATIONS = 1 << 14
+"""Of a loop. An edit may ask for any number."""
 
 
 def _load(
@@ -39,6 +39,7 @@ def _widened(values: Any) -> Any:
 
 
 def _dot(input: Any, other: Any, acc: Any = None, out_dtype: Any = np.float32, **_: Any) -> Any:
+    require_a_tile(input[..., :1], other[..., :1, :])
     product = _widened(input) @ _widened(other)
     if acc is not None:
         return (product + acc).astype(acc.dtype, copy=False)
@@ -90,7 +91,8 @@ def _reduce_by(input: Any, axis: int, combine_fn: Any, keep_dims: bool = False) 
 
 def _where(condition: Any, x: Any, y: Any) -> Any:
     if isinstance(x, PointerTile) and x.buffer is y.buffer:
-        return PointerTile(x.buffer, np.where(condition, x.elements, y.elements))
+        return PointerTile(x.buffer, np.asarray(_where(condition, x.elements, y.elements)))
+    require_a_tile(condition, x, y)
     return tile(np.where(condition, x if isinstance(x, TileArray) or isinstance(y, TileArray) else tile(x), y))
 
 
@@ -113,13 +115,16 @@ def _range(kind: Callable[[int], Any], /, *bounds: Any, step: Any = None, **_: A
 
 
 def _pointwise(function: Any) -> Callable[..., Any]:
-    return lambda *operands, **_: tile(
-        function(*(each if isinstance(each, TileArray) else tile(each) for each in operands))
-    )
+    def pointwise(*operands: Any, **_: Any) -> Any:
+        require_a_tile(*operands)
+        return tile(function(*(each if isinstance(each, TileArray) else tile(each) for each in operands)))
+
+    return pointwise
 
 
 def _extreme(ufunc: Any, *operands: Any, **_: Any) -> Any:
     """Python's `min` and `max` too, which give a `constexpr` when they get nothing else."""
+    require_a_tile(*operands)
     result = operands[0]
     for operand in operands[1:]:
         result = ufunc(result, operand)
@@ -188,11 +193,11 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "permute": TileArray.trans,
     "reshape": lambda input, *shape, **_: input.reshape(_shape(shape)),
     "ravel": lambda x, **_: x.ravel(),
-    "broadcast_to": lambda input, *shape: tile(np.broadcast_to(input, _shape(shape))),
+    "broadcast_to": lambda input, *shape: _pointwise(np.asarray)(np.broadcast_to(input, _shape(shape))),
     "expand_dims": lambda input, axis: tile(np.expand_dims(input, axis)),
-    "join": lambda a, b: tile(np.stack(np.broadcast_arrays(a, b), -1)),
+    "join": _pointwise(lambda a, b: np.stack(np.broadcast_arrays(a, b), -1)),
     "split": lambda a: (a[..., 0], a[..., 1]),
-    "interleave": lambda a, b: tile(np.stack([a, b], -1).reshape(*a.shape[:-1], -1)),
+    "interleave": _pointwise(lambda a, b: np.stack([a, b], -1).reshape(*a.shape[:-1], -1)),
     "make_block_ptr": lambda base, shape, strides, offsets, block_shape, order: BlockPointer(
         base, shape, strides, offsets, block_shape
     ),

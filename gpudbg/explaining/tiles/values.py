@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any
@@ -9,6 +11,18 @@ from typing import Any
 import numpy as np
 
 from gpudbg.dtypes import Array, DType
+
+MOST_CELLS = 1 << 20
+"""Of a tile, as in Triton. An edit may ask for any number."""
+
+
+def require_a_tile(*operands: Any) -> None:
+    """Refuses operands that broadcast to too large a tile. A machine may well grant the memory, and then run out."""
+    cells = 1
+    for operand in operands:
+        cells *= getattr(operand, "size", 1)
+    if cells > MOST_CELLS and math.prod(np.broadcast_shapes(*map(np.shape, operands))) > MOST_CELLS:
+        raise ValueError("the tile is larger than Triton allows")
 
 
 class TileArray(np.ndarray[Any, Any]):
@@ -41,8 +55,20 @@ class TileArray(np.ndarray[Any, Any]):
         return np.fmod(other, self)
 
 
+def _bounded(operate: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def bounded(self: TileArray, other: Any) -> Any:
+        if self.ndim and isinstance(other, np.ndarray) and other.shape != self.shape:
+            require_a_tile(self, other)
+        return operate(self, other)
+
+    return bounded
+
+
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "and", "or", "xor", "lshift", "rshift")
+for _name in (*_ARITHMETIC, "lt", "le", "gt", "ge", "eq", "ne"):
+    setattr(TileArray, f"__{_name}__", _bounded(getattr(TileArray, f"__{_name}__")))
 # `a += b` makes a new tile, and leaves other names for the old one alone.
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "and", "or", "xor", "lshift", "rshift"):
+for _name in _ARITHMETIC:
     setattr(TileArray, f"__i{_name}__", getattr(TileArray, f"__{_name}__"))
 
 
@@ -81,6 +107,7 @@ class StorageCells:
 
     def load(self, elements: Array, mask: Any, other: Any) -> Any:
         """Gives 0 outside the storage, as the simulator does."""
+        require_a_tile(elements, mask, other)
         self.memory.effects += self.is_output
         values = np.where(self._inside(elements, mask), self.values.take(elements, mode="clip"), self._zero)
         if mask is not None:
@@ -89,6 +116,8 @@ class StorageCells:
 
     def store(self, elements: Array, values: Any, mask: Any, combine: Any = None) -> Any:
         """With a ufunc to `combine` by, it is atomic, and returns the old values."""
+        if mask is not None:  # With none, it may be a whole storage that is zeroed.
+            require_a_tile(elements, mask)
         self.memory.effects += 1
         old = self.load(elements, mask, None) if combine else None
         chosen = self._inside(elements, mask) & (True if mask is None else np.asarray(mask, bool))
@@ -133,6 +162,7 @@ class PointerTile:
         return self.elements.shape
 
     def __add__(self, offsets: Any) -> PointerTile:
+        require_a_tile(self.elements, offsets)
         return PointerTile(self.buffer, np.asarray(np.add(self.elements, offsets, dtype=np.int64)))
 
     __radd__ = __add__
@@ -167,6 +197,7 @@ class BlockPointer:
     def cells(self, checked: Any) -> tuple[PointerTile, Any]:
         """Returns the block's pointers, and a mask for the bounds of the `checked` axes."""
         pointer, mask = self.base, np.array(True)
+        require_a_tile(np.broadcast_to(mask, [int(size) for size in self.block_shape]))
         for axis, steps in enumerate(np.indices([int(size) for size in self.block_shape], sparse=True)):
             index = steps + int(self.offsets[axis])
             pointer += index * int(self.strides[axis])

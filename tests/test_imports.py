@@ -23,6 +23,7 @@ BASE = {
     "cpu_limits",
     "fragments",
     "hip",
+    "large_arrays",
     "version",
 }
 DIRECTLY_BELOW = {

@@ -7,6 +7,7 @@ import numpy as np
 from gpudbg import dtypes
 from gpudbg.capture.model import Reading
 from gpudbg.dtypes import POISON, Array, Mask
+from gpudbg.large_arrays import cell_by_cell
 
 
 def poisoned(values: Array) -> Mask:
@@ -22,7 +23,7 @@ def remarks(reading: Reading, judged: Mask | None) -> tuple[str, ...]:
     if dtypes.is_integer(values.dtype):
         return ()
     with np.errstate(invalid="ignore"):
-        odd = np.asarray(~np.isfinite(values))
+        odd = np.asarray(cell_by_cell(lambda part: ~np.isfinite(part), values))
         for mask in (reading.valid, judged):
             if mask is not None:
                 odd &= mask

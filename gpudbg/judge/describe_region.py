@@ -124,11 +124,12 @@ def _tiles(wrong: Mask, count: int) -> str | None:
 
 def _whole_tiles(wrong: Mask) -> Mask | None:
     """Which of the smallest tiles are wrong, if each is either that or wholly right."""
-    counts, areas = wrong, np.ones((1, 1), int)
-    for axis, size in enumerate(wrong.shape):
-        starts = np.arange(0, size, _SMALLEST_TILE)
-        counts = np.add.reduceat(counts, starts, axis, np.uint8)
-        areas = areas * np.expand_dims(np.diff(starts, append=size), 1 - axis)
+    height, width = wrong.shape
+    rows, columns = np.arange(0, height, _SMALLEST_TILE), np.arange(0, width, _SMALLEST_TILE)
+    # `reduceat` is slow down the columns.
+    bands = np.pad(wrong, ((0, -height % _SMALLEST_TILE), (0, 0))).reshape(-1, _SMALLEST_TILE, width)
+    counts = np.add.reduceat(bands.sum(axis=1, dtype=np.uint8), columns, 1, np.uint8)
+    areas = np.outer(np.diff(rows, append=height), np.diff(columns, append=width))
     return counts > 0 if ((counts == 0) | (counts > _NEARLY_ALL * areas)).all() else None
 
 

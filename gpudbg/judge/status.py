@@ -12,10 +12,12 @@ from gpudbg.dtypes import Array, Mask
 from gpudbg.errors import InputError
 from gpudbg.judge import coverage
 from gpudbg.judge.comparison.bounds import ModelErrors
+from gpudbg.judge.comparison.cells import distinct
 from gpudbg.judge.comparison.compare import compare
 from gpudbg.judge.comparison.tolerance import EXACT, Bound, Tolerance
 from gpudbg.judge.comparison.zones import Comparison
 from gpudbg.judge.expectation import both
+from gpudbg.large_arrays import cell_by_cell
 from gpudbg.recipe.schema import Checked
 from gpudbg.reference.evaluation import Model, Scope, Value
 
@@ -86,9 +88,8 @@ def finding_of(
 
 def narrowed(expected: Array, dtype: dtypes.DType) -> Array:
     """What was broadcast stays so."""
-    distinct = expected[tuple(slice(None) if stride else slice(1) for stride in expected.strides)]
     with np.errstate(all="ignore"):
-        return np.broadcast_to(np.asarray(distinct).astype(dtype), expected.shape)
+        return np.broadcast_to(cell_by_cell(lambda part: part.astype(dtype), distinct(expected)), expected.shape)
 
 
 def note_gaps(reading: Reading, visit: Visit | None, finding: Finding) -> None:

@@ -7,7 +7,7 @@ import io
 import sys
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,6 +18,7 @@ from gpudbg.capture.model import Launch, Reading, Run
 from gpudbg.dtypes import Array
 from gpudbg.errors import InputError
 from gpudbg.geometry import Dim
+from gpudbg.large_arrays import cell_by_cell
 from gpudbg.recipe.expressions import evaluate, evaluate_sizes
 from gpudbg.recipe.schema import Tensor
 from gpudbg.reference import names, operations, sums, syntax
@@ -132,10 +133,9 @@ class Model:
             raise Unread(f"`{name}` could not be read at launch" + (f" ({reading.reason})" if reading else ""))
         key = ("tensor", self.identity(name))
         if key not in self.cache.results:
-            is_mask = reading.values.dtype == bool
-            self.cache.results[key] = (
-                reading.values != 0 if is_mask else np.array(reading.values, _wide(reading.values))
-            )
+            values = reading.values
+            widened = partial(np.array, dtype=_wide(values))
+            self.cache.results[key] = values != 0 if values.dtype == bool else cell_by_cell(widened, values)
         return read_only(self.cache.results[key])
 
     def _structured(self, members: list[Tensor]) -> Array:

@@ -12,10 +12,11 @@ import numpy as np
 
 from gpudbg.dtypes import Array
 from gpudbg.judge.comparison import scale
-from gpudbg.judge.comparison.cells import numbers, pieces, spread
+from gpudbg.judge.comparison.cells import Index, distinct, numbers, pieces, spread
 from gpudbg.judge.comparison.pair import Pair, fitted
 from gpudbg.judge.comparison.precision import FLOAT32, Arithmetic, Precision
 from gpudbg.judge.comparison.tolerance import EXACT, Bound
+from gpudbg.large_arrays import in_threads
 
 USUAL_TERMS, LONGEST_SUM = 1024, 16384
 """The length of sums that a bound allows for when none is known, usually and at worst."""
@@ -160,10 +161,13 @@ def least_bound(pair: Pair, stored: Precision) -> Bound:
 
 def _raised(cells: Array, floor: float) -> Array:
     """Raises each cell's bound towards the floor, by a limited factor. It works in place where it can."""
-    cells = cells if cells.flags.writeable else cells.copy()
-    for piece in pieces(cells.shape):
-        np.maximum(cells[piece], np.minimum(cells[piece] * _OF_THE_NEIGHBOURS, floor), out=cells[piece])
-    return cells
+    own = cells if cells.flags.writeable else distinct(cells).copy()
+
+    def lift(piece: Index) -> None:
+        np.maximum(own[piece], np.minimum(own[piece] * _OF_THE_NEIGHBOURS, floor), out=own[piece])
+
+    in_threads(lift, list(pieces(own.shape)))
+    return np.broadcast_to(own, cells.shape)
 
 
 def _flushed(operations: Precision) -> float:

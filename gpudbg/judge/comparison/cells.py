@@ -8,11 +8,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpudbg.dtypes import Array, DType, Mask
+from gpudbg.large_arrays import PIECE
 
 Index = tuple[slice, slice] | tuple[Array, Array]
 """Some cells of a matrix: a piece, or rows and columns."""
-
-PIECE = 1 << 16
 
 
 def as_matrix(values: Array) -> Array:
@@ -49,6 +48,11 @@ def sample(mask: Mask, count: int) -> Array:
         if high > low
     ]
     return np.concatenate(found) if found else ranks
+
+
+def distinct(values: Array) -> Array:
+    """A view without the repeats that broadcasting made."""
+    return np.asarray(values[tuple(slice(None) if stride else slice(1) for stride in values.strides)])
 
 
 def numbers(values: Array) -> Array:

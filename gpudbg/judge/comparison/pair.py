@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +10,7 @@ from gpudbg import dtypes
 from gpudbg.dtypes import Array, Mask
 from gpudbg.judge.comparison.cells import Index, as_matrix, numbers, pieces
 from gpudbg.judge.comparison.tolerance import Bound
+from gpudbg.large_arrays import in_threads
 
 
 def agree(actual: Array, expected: Array, bound: Bound, at: Index) -> Mask:
@@ -59,29 +59,33 @@ class Pair:
 
     def outside(self, bound: Bound, among: Mask | None = None) -> Mask | None:
         """Marks the judged cells that are beyond the bound, or those of `among`. Returns None if there are none."""
-        wrong = None
-        for piece, bad in self._beyond(bound, self.judged if among is None else as_matrix(among)):
-            wrong = np.zeros(self.actual.shape, bool) if wrong is None else wrong
-            wrong[piece] = bad
-        return None if wrong is None else wrong.reshape(self.shape)
+        wrong, among = np.zeros(self.actual.shape, bool), self.judged if among is None else as_matrix(among)
+
+        def mark(piece: Index) -> bool:
+            if (bad := self._beyond(bound, among, piece)) is not None:
+                wrong[piece] = bad
+            return bad is not None
+
+        return wrong.reshape(self.shape) if any(in_threads(mark, list(pieces(wrong.shape)))) else None
 
     def is_within(self, *bounds: Bound, among: Mask | None = None) -> bool:
         """Tells whether each cell is within one of the bounds. It stops at the first that is not."""
-        for piece, bad in self._beyond(bounds[0], self.judged if among is None else as_matrix(among)):
-            for bound in bounds[1:]:
-                bad &= ~agree(self.actual[piece], self.expected[piece], bound, piece)
-            if bad.any():
-                return False
+        among = self.judged if among is None else as_matrix(among)
+        for piece in pieces(self.actual.shape):
+            if (bad := self._beyond(bounds[0], among, piece)) is not None:
+                for bound in bounds[1:]:
+                    bad &= ~agree(self.actual[piece], self.expected[piece], bound, piece)
+                if bad.any():
+                    return False
         return True
 
-    def _beyond(self, bound: Bound, among: Mask | None) -> Iterator[tuple[Index, Mask]]:
-        for piece in pieces(self.actual.shape):
-            if (among is None or among[piece].any()) and not self._same_bits(piece):
-                bad = ~agree(self.actual[piece], self.expected[piece], bound, piece)
-                if among is not None:
-                    bad &= among[piece]
-                if bad.any():
-                    yield piece, bad
+    def _beyond(self, bound: Bound, among: Mask | None, piece: Index) -> Mask | None:
+        if (among is not None and not among[piece].any()) or self._same_bits(piece):
+            return None
+        bad = ~agree(self.actual[piece], self.expected[piece], bound, piece)
+        if among is not None:
+            bad &= among[piece]
+        return bad if bad.any() else None
 
     def zeros_pass(self, bound: Bound) -> bool:
         """Whether the bound lets zeros stand for values that are not zero."""

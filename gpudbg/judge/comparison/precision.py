@@ -97,3 +97,12 @@ def on_grid(values: Array, precision: Precision) -> Mask:
     steps = np.ldexp(np.frexp(values)[0], precision.bits)
     fits: Mask = ((steps == np.rint(steps)) & (abs(values) <= precision.largest)) | ~np.isfinite(values)
     return fits
+
+
+def is_on_grid(values: Array, precision: Precision) -> bool:
+    """Says whether all the values are `on_grid`. Their bits mostly show that, several times sooner."""
+    if values.dtype == np.float64 and values.size:
+        spare_bits = int(np.bitwise_or.reduce(dtypes.bits(values), axis=None)) % 2 ** (53 - precision.bits)
+        if not spare_bits and -precision.largest <= values.min() and values.max() <= precision.largest:
+            return True
+    return bool(on_grid(values, precision).all())

@@ -12,12 +12,13 @@ import numpy as np
 from gpudbg.dtypes import Array, Mask
 from gpudbg.judge.comparison import lower_precision
 from gpudbg.judge.comparison.bounds import LONGEST_SUM, ModelErrors, ScaleBounds
-from gpudbg.judge.comparison.cells import as_matrix, numbers, pieces
+from gpudbg.judge.comparison.cells import Index, as_matrix, numbers, pieces
 from gpudbg.judge.comparison.lower_precision import WIDESPREAD
 from gpudbg.judge.comparison.noise import FEW, SLIGHTLY, Noise, median
 from gpudbg.judge.comparison.pair import Pair, fitted
 from gpudbg.judge.comparison.precision import BFLOAT16, FLOAT32, Arithmetic, Precision
 from gpudbg.judge.comparison.tolerance import EXACT, Bound
+from gpudbg.large_arrays import in_threads
 
 _DROPPED_STEP_BIAS = 0.0015
 """A mean error of this size may be one step dropped from 256."""
@@ -57,9 +58,12 @@ class Comparison:
         """Returns what each cell may be off by, in the shape of `expected`."""
         matrix = as_matrix(expected)
         bounds: Array = np.empty(matrix.shape, dtype)
+
+        def fill(piece: Index) -> None:
+            bounds[piece] = self.usual.allowance(numbers(matrix[piece]), piece)
+
         with np.errstate(all="ignore"):
-            for piece in pieces(matrix.shape):
-                bounds[piece] = self.usual.allowance(numbers(matrix[piece]), piece)
+            in_threads(fill, list(pieces(matrix.shape)))
         return bounds.reshape(expected.shape)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpudbg import dtypes
 from gpudbg.dtypes import Array, DType
+from gpudbg.judge.comparison.cells import distinct
 from gpudbg.judge.comparison.precision import FLOAT32, Arithmetic, Precision, narrowest, precision_of
 from gpudbg.judge.error_analysis import black_box
 from gpudbg.judge.error_analysis.narrow_constants import NarrowConstants
@@ -90,7 +91,7 @@ class ModelBounds:
             # The last rounding is the one that stores the value, which the comparison adds exactly.
             bound = np.sqrt(np.fmax(np.square(bound) - rounding.of(values), 0))
         # An infinite bound would pass anything.
-        return bound if np.isfinite(bound.sum()) else np.nan_to_num(bound, posinf=0)
+        return bound if np.isfinite(distinct(np.asarray(bound)).sum()) else np.nan_to_num(bound, posinf=0)
 
     def _split_by_rows(self) -> list[list[str]]:
         """Returns guesses at which tensors have a row for each row of the result, if they are large."""

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpudbg import dtypes
 from gpudbg.dtypes import Array
-from gpudbg.judge.comparison.precision import FLOAT32, TF32, Arithmetic, Precision, on_grid, precision_of
+from gpudbg.judge.comparison.precision import FLOAT32, TF32, Arithmetic, Precision, is_on_grid, precision_of
+from gpudbg.large_arrays import cell_by_cell, holds_throughout
 
 Error = Any
 """A bound on each cell's error, in the form in which errors add: squared for usual rounding, and plain for the worst.
@@ -62,11 +63,11 @@ class Rounding:
         """Brings the sizes of errors, or of factors on errors, into the form in which they add. The array is new."""
         kind = np.result_type(sizes).kind
         sizes = np.abs(sizes) if kind == "c" else sizes if kind == "f" else np.asarray(sizes, np.float64)
-        return (np.abs if self.worst else np.square)(sizes, dtype=np.float64)
+        return cell_by_cell(partial(np.abs if self.worst else np.square, dtype=np.float64), sizes)
 
     def reach(self, error: Error) -> Any:
         """Undoes `power`."""
-        return error if self.worst else np.sqrt(error)
+        return error if self.worst else cell_by_cell(np.sqrt, error)
 
     def of(self, values: Any, times: float = 1.0) -> Error:
         """Returns the error of rounding these values, `times` over."""
@@ -90,7 +91,7 @@ class Rounding:
         if flat.dtype.kind == "c":
             return self.holds(flat.real) and self.holds(flat.imag)
         precision = self.arithmetic.operations
-        return all(on_grid(dtypes.widen(part), precision).all() for part in (flat.flat[:64], flat))
+        return holds_throughout(lambda part: is_on_grid(dtypes.widen(part), precision), flat)
 
 
 def plus(*errors: Error) -> Error:

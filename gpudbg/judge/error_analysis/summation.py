@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from gpudbg import dtypes
 from gpudbg.dtypes import Array
 from gpudbg.judge.comparison.precision import FLOAT32, TF32
 from gpudbg.judge.error_analysis.rounding import Error, Operand, Rounding, is_float, plus
+from gpudbg.large_arrays import cell_by_cell, holds_throughout
 
 _WALK_MARGIN = 4.0
 """Ten standard deviations of a float32 sum that is added one term at a time."""
@@ -29,6 +31,11 @@ _LONG_PRODUCT, _MANY_LINES = 128, 32
 
 def accumulated(rounding: Rounding, total: Any, sizes: Any, count: Any, *, is_product: bool = False) -> Error:
     """Returns the error of adding `count` terms up to `total`. `sizes` is the sum of the terms' `power`."""
+    error_of = partial(_accumulated, rounding, count=count, is_product=is_product)
+    return error_of(total, sizes) if np.ndim(count) else cell_by_cell(error_of, total, sizes)
+
+
+def _accumulated(rounding: Rounding, total: Any, sizes: Any, count: Any, *, is_product: bool) -> Error:
     sums, step = rounding.arithmetic.sums, rounding.step
     if rounding.is_narrow and np.max(count) <= _SHORT_SUM and rounding.arithmetic.operations != TF32:
         sums = rounding.arithmetic.operations
@@ -116,7 +123,7 @@ def multiplied(rounding: Rounding, result: Any, left: Operand, right: Operand) -
     if min(map(len, shapes)) < 2 or count < _LONG_PRODUCT or min(shapes[0][-2], shapes[1][-1]) < _MANY_LINES:
         return summed(rounding, np.matmul, result, (left, right), count)
     estimate = _at_most if rounding.worst else _about
-    if is_exact(rounding, (left, right), _at_most):
+    if _is_exact_product(rounding, left, right):
         return None
     powers = [rounding.power(factor.value) for factor in (left, right)]
     return _with_operands(rounding, estimate, result, (left, right), powers, count)
@@ -124,8 +131,12 @@ def multiplied(rounding: Rounding, result: Any, left: Operand, right: Operand) -
 
 def _at_most(left: Array, right: Array) -> Any:
     """Bounds `left @ right` by the lengths of the rows and the columns."""
-    rows, columns = np.einsum("...ik,...ik->...i", left, left), np.einsum("...kj,...kj->...j", right, right)
-    return np.sqrt(rows)[..., :, None] * np.sqrt(columns)[..., None, :]
+    rows, columns = _lengths(left, right)
+    return rows[..., :, None] * columns[..., None, :]
+
+
+def _lengths(left: Array, right: Array) -> tuple[Array, Array]:
+    return np.sqrt(np.einsum("...ik,...ik->...i", left, left)), np.sqrt(np.einsum("...kj,...kj->...j", right, right))
 
 
 def _about(left: Array, right: Array) -> Any:
@@ -136,13 +147,36 @@ def _about(left: Array, right: Array) -> Any:
 
 def is_exact(rounding: Rounding, factors: Sequence[Operand], function: Callable[..., Any]) -> bool:
     """Tells whether the terms are whole numbers so small that no order of adding them rounds."""
-    if any(error is not None or np.iscomplexobj(value) for value, error in factors):
+    if not (all(map(_is_exact_and_real, factors)) and all(map(_is_whole, factors))):
         return False
-    values = [np.asarray(factor.value) for factor in factors]
-    if not all((part == np.rint(part)).all() for one in values if is_float(one) for part in (one.flat[:64], one)):
-        return False
-    largest = np.max(function(*(np.abs(dtypes.widen(one), dtype=np.float64) for one in values)), initial=0)
-    return bool(largest <= 2.0 ** min(rounding.arithmetic.operations.bits, rounding.arithmetic.sums.bits))
+    sizes = (np.abs(dtypes.widen(np.asarray(factor.value)), dtype=np.float64) for factor in factors)
+    return _are_held(rounding, function(*sizes))
+
+
+def _is_exact_product(rounding: Rounding, left: Operand, right: Operand) -> bool:
+    """Is `is_exact` by `_at_most`, with no copy of a matrix. In 16 bits the first cell mostly settles it."""
+
+    def is_small(*matrices: Array) -> bool:
+        rows, columns = _lengths(*(matrix.astype(np.float64, copy=False) for matrix in matrices))
+        return _are_held(rounding, rows.max(axis=-1) * columns.max(axis=-1))
+
+    one, other = np.asarray(left.value), np.asarray(right.value)
+    is_possible = _is_exact_and_real(left) and _is_exact_and_real(right) and is_small(one[..., :1, :], other[..., :1])
+    return is_possible and _is_whole(left) and _is_whole(right) and is_small(one, other)
+
+
+def _is_exact_and_real(factor: Operand) -> bool:
+    return factor.error is None and not np.iscomplexobj(factor.value)
+
+
+def _is_whole(factor: Operand) -> bool:
+    values = np.asarray(factor.value)
+    return not is_float(values) or holds_throughout(lambda part: (part == np.rint(part)).all(), values)
+
+
+def _are_held(rounding: Rounding, wholes: Any) -> bool:
+    bits = min(rounding.arithmetic.operations.bits, rounding.arithmetic.sums.bits)
+    return bool(np.max(wholes, initial=0) <= 2.0**bits)
 
 
 def _in_full(operand: Operand) -> Array:

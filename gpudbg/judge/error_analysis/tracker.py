@@ -17,6 +17,7 @@ from gpudbg.judge.error_analysis.expansion import Expansions
 from gpudbg.judge.error_analysis.operands import Operands
 from gpudbg.judge.error_analysis.rounding import Error, Rounding, Untrackable, is_float, is_numeric, plus
 from gpudbg.judge.error_analysis.shadows import owner_of
+from gpudbg.large_arrays import cell_by_cell
 from gpudbg.reference import operations
 from gpudbg.reference.cache import read_only
 from gpudbg.reference.sums import Product
@@ -165,7 +166,8 @@ class Tracker:
             is_same = _are_equal(product.left, left) and _are_equal(product.right, right)
             # The model may have gone on to change it in place.
             if is_same and np.allclose(product.result[-1], left[-1] @ right, rtol=1e-6, atol=0):
-                return product.result.copy()
+                copy: Array = cell_by_cell(np.ndarray.copy, product.result)
+                return copy
         return None
 
     @contextlib.contextmanager

@@ -11,11 +11,12 @@ import numpy as np
 
 from gpudbg import dtypes
 from gpudbg.dtypes import Array, Mask
-from gpudbg.judge.comparison.cells import PIECE, Index, as_matrix, numbers, pieces, sample, spread
+from gpudbg.judge.comparison.cells import Index, as_matrix, numbers, pieces, sample, spread
 from gpudbg.judge.comparison.pair import agree
 from gpudbg.judge.comparison.precision import precision_of
 from gpudbg.judge.comparison.tolerance import Bound
 from gpudbg.judge.patterns.evidence import Evidence
+from gpudbg.large_arrays import PIECE
 
 _SAMPLE, _PROBE = 2048, 32
 """A hypothesis is tried on this many wrong cells before all of them. Nearly every false one fails the probe."""

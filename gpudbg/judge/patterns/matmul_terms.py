@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 
@@ -76,15 +77,25 @@ class _Product:
 
     def explains(self, counts: Array) -> bool:
         diff, changed = self.diff, np.flatnonzero(counts != 1)
-        left, right = self.left[:, changed] * (counts[changed] - 1.0), self.right[changed].astype(float)
-        whole = self.home is None and diff.actual.shape[1] == right.shape[1]
+        weights = counts[changed] - 1.0
+        whole = self.home is None and diff.actual.shape[1] == self.right.shape[1]
+
+        @functools.cache
+        def operands() -> tuple[Array, Array]:
+            """They may be as large as the matrices, so a guess must pass the probe first."""
+            return self.left[:, changed] * weights, self.right[changed].astype(float)
 
         def predict(cells: CellSet) -> Array:
             if whole and isinstance(cells.index[0], slice):
+                left, right = operands()
                 extra = left[cells.index[0]] @ right[:, cells.index[1]]
             else:
                 rows, columns = self._place(cells)
-                extra = np.einsum("...k,...k", left[rows], right.T[columns])
+                if cells is diff.probe:
+                    terms = self.left[rows][:, changed] * weights, self.right.T[columns][:, changed].astype(float)
+                else:
+                    terms = operands()[0][rows], operands()[1].T[columns]
+                extra = np.einsum("...k,...k", *terms)
             predicted: Array = numbers(cells.of(diff.expected)) + extra
             return predicted
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from gpudbg import dtypes
 from gpudbg.dtypes import Array, Mask
-from gpudbg.judge.comparison.cells import cast, numbers, pieces
+from gpudbg.judge.comparison.cells import Index, cast, numbers, pieces
 from gpudbg.judge.patterns.array_diff import ArrayDiff
+from gpudbg.large_arrays import in_threads
 
 _MOST_SORTED = 1 << 20
 
@@ -26,12 +27,14 @@ def _same_values(diff: ArrayDiff) -> bool:
     """Whether the cells that differ, sorted, are equal. Some of them may have moved to a value within the bound."""
     differs = np.empty_like(diff.wrong)
     judged = None if diff.evidence.judged is None else diff.matrix(diff.evidence.judged)
-    drift, squares = 0.0, 0.0
-    for piece in pieces(diff.actual.shape):
+
+    def mark(piece: Index) -> tuple[float, float]:
         error = numbers(diff.actual[piece]) - as_stored(diff, diff.expected[piece])
         differs[piece] = (error != 0) if judged is None else (error != 0) & judged[piece]
         error = np.where(differs[piece] & np.isfinite(error), error, 0).astype(np.float64).ravel()
-        drift, squares = drift + error.sum(), squares + np.square(error).sum()
+        return error.sum(), np.square(error).sum()
+
+    drift, squares = map(sum, zip(*in_threads(mark, list(pieces(diff.actual.shape))), strict=True))
     # A permutation keeps the sum. This spares most other cases the sort.
     if not (differs.any() and abs(drift) <= 0.05 * math.sqrt(squares)):
         return False

@@ -8,9 +8,10 @@ from functools import partial
 import numpy as np
 
 from gpudbg.dtypes import Array, Mask
-from gpudbg.judge.comparison.cells import PIECE, numbers
+from gpudbg.judge.comparison.cells import numbers
 from gpudbg.judge.patterns.array_diff import ArrayDiff
 from gpudbg.judge.patterns.frames import MOST, Frame, Move, search
+from gpudbg.large_arrays import PIECE, in_threads
 from gpudbg.verdict import Pattern
 from gpudbg.wording import listing, plural
 
@@ -91,16 +92,17 @@ def _offsets_of(diff: ArrayDiff, frame: Frame, at: int) -> Array:
     slack = np.broadcast_to(
         2 * diff.evidence.limit.allowance(values, cells.index) + 2 * diff.unit * abs(values), values.shape
     )
-    found = []
-    for first in range(0, frame.flat.size, 4 * PIECE):
+
+    def found_from(first: int) -> Array:
         piece = numbers(frame.flat[first : first + 4 * PIECE]).real
         there = first + np.flatnonzero((piece >= values[0].real - slack[0]) & (piece <= values[0].real + slack[0]))
         for home, value, allowed in zip(homes[1:], values[1:], slack[1:], strict=True):
             if there.size <= 1:
                 break
             there = there[abs(numbers(frame.flat.take(there + (home - homes[0]), mode="clip")) - value) <= allowed]
-        found.append(there)
-    offsets = np.concatenate(found)
+        return there
+
+    offsets = np.concatenate(in_threads(found_from, range(0, frame.flat.size, 4 * PIECE)))
     return offsets[np.argsort(abs(offsets - homes[0]), kind="stable")[:_MOST_CANDIDATES]]
 
 

@@ -10,11 +10,12 @@ import numpy as np
 
 from gpudbg import dtypes
 from gpudbg.dtypes import Array, DType, Mask
-from gpudbg.judge.comparison.cells import PIECE, as_matrix, cast, numbers
+from gpudbg.judge.comparison.cells import as_matrix, cast, numbers
 from gpudbg.judge.comparison.precision import precision_of
 from gpudbg.judge.comparison.tolerance import EXACT, Bound
 from gpudbg.judge.patterns.array_diff import ArrayDiff, CellSet
 from gpudbg.judge.patterns.frames import Frame
+from gpudbg.large_arrays import PIECE
 from gpudbg.verdict import Pattern
 
 _TYPES = [

@@ -12,11 +12,14 @@ from gpudbg import dtypes
 from gpudbg.capture.model import Finding, Reading
 from gpudbg.dtypes import Array, Mask
 from gpudbg.geometry import show, volume
+from gpudbg.judge.comparison.cells import Index, as_matrix, pieces
+from gpudbg.judge.comparison.pair import fitted
 from gpudbg.judge.comparison.precision import precision_of
 from gpudbg.judge.trace.exact_model import model_slack
 from gpudbg.judge.trace.exact_output import ExactOutput, distance
 from gpudbg.judge.trace.precision_loss import loss_in, told_apart
 from gpudbg.judge.trace.traced import TracedRun
+from gpudbg.large_arrays import in_threads
 from gpudbg.verdict import Pattern
 from gpudbg.wording import listing, plural, short_place
 
@@ -120,10 +123,16 @@ def _worst_excess(reading: Reading) -> float:
     finding = reading.finding
     if finding is None or (cells := _failing(finding)) is None or finding.bound is None or finding.expected is None:
         return math.inf
-    expected = np.broadcast_to(finding.expected, cells.shape)[cells].real.astype(np.float64)
+    failing = as_matrix(cells)
+    matrices = [fitted(each, cells.shape) for each in (reading.values, finding.expected, finding.bound)]
+
+    def worst_in(piece: Index) -> float:
+        got, expected, bound = (each[piece][failing[piece]] for each in matrices)
+        excess = distance(got.astype(np.float64), expected.real.astype(np.float64)) / bound
+        return float(np.fmin(excess, np.inf).max(initial=0))
+
     with np.errstate(all="ignore"):
-        excess = distance(reading.values[cells].astype(np.float64), expected) / finding.bound[cells]
-    return float(np.fmin(excess, np.inf).max(initial=0))
+        return max(in_threads(worst_in, list(pieces(failing.shape))), default=0.0)
 
 
 def _coverage(output: ExactOutput) -> str:

@@ -26,6 +26,7 @@ from gpudbg.explaining.explanation import Explanation
 from gpudbg.explaining.inquiry import CallInquiry
 from gpudbg.explaining.observed_call import ObservedCall
 from gpudbg.explaining.references import ReferenceFunction
+from gpudbg.explaining.triton_launches import inductor
 from gpudbg.explaining.triton_launches.observer import LaunchObserver
 from gpudbg.explaining.triton_launches.simulated_gpu import DEFAULT_ARCH, SimulationEnded, require_arch
 from gpudbg.investigate.api import require_capture_place
@@ -111,6 +112,8 @@ class _Subject:
             call = replace(self._call(observer), repeat=functools.cache(lambda: self._taped(observer.another())))
         except SimulationEnded as ended:
             return of_unfinished_launch(ended)
+        if inductor.is_in_use() and observer.sees_inductor is False:  # The function itself began to use it.
+            return self.explain(observer.another(), trace)
         if trace and may_have_other_kernels(observer):
             return self.explain(DriverObserver(), trace)
         if isinstance(observer, DriverObserver):
@@ -130,9 +133,9 @@ class _Subject:
         return ObservedCall(_name_of(self.function), given, self._outputs(results, given), observer)
 
     def _taped(self, observer: LaunchObserver) -> ObservedCall | None:
-        from gpudbg.explaining.tape import OperatorTape
+        from gpudbg.explaining.tape import CompilingTape
 
-        tape = OperatorTape()
+        tape = CompilingTape()
         observer.calls = tape.calls
         try:
             return replace(self._call(observer, tape), calls=tape.calls)

@@ -14,6 +14,7 @@ import numpy as np
 
 from gpudbg import dtypes
 from gpudbg.arrayfiles.frameworks import is_torch_tensor, to_numpy
+from gpudbg.explaining.triton_launches import inductor
 
 Named = dict[str, Any]
 """Arrays of any framework, by their names."""
@@ -168,19 +169,21 @@ def _with_same_strides(array: Any) -> Any:
 def poisoned_allocations() -> Iterator[None]:
     """Has `torch.empty` and its kin give NaN, since memory that is used again may hold the right answer already."""
     import torch
+    from torch.utils._python_dispatch import _disable_current_modes
 
     def poisoning(allocate: Callable[..., Any]) -> Callable[..., Any]:
         def poisoned(*args: Any, **kwargs: Any) -> Any:
             tensor = allocate(*args, **kwargs)
             if not torch.compiler.is_compiling() and _is_plain(tensor) and "out" not in kwargs:
-                tensor.untyped_storage().fill_(dtypes.POISON)
+                with _disable_current_modes():  # On a tape, this would name a storage that no replay can move.
+                    tensor.untyped_storage().fill_(dtypes.POISON)
             return tensor
 
         return poisoned
 
     allocators = [(torch, "empty"), (torch, "empty_like"), (torch, "empty_strided"), (torch.Tensor, "new_empty")]
     with contextlib.ExitStack() as patches:
-        for owner, name in allocators:
+        for owner, name in (*allocators, *inductor.allocators()):
             patches.enter_context(mock.patch.object(owner, name, poisoning(getattr(owner, name))))
         yield
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -32,7 +32,7 @@ from gpudbg.judge.patterns import Evidence, diagnose
 from gpudbg.judge.verdicts.conclusion import conclude
 from gpudbg.judge.verdicts.inconclusive import of_hazards
 from gpudbg.reference.protocol import ArrayReference, Reference
-from gpudbg.verdict import Pattern, Verdict
+from gpudbg.verdict import Blame, Pattern, Verdict
 from gpudbg.wording import listing, plural
 
 MOST_KERNELS = 8
@@ -183,12 +183,7 @@ class CallInquiry:
         remarks, hazards = [], list(verdict.hazards)
         if launch in self._strides and (first := self._strides[launch].blame(launch, capture)):
             verdict = structs.replace(verdict, blame=tuple(first_lines([first, *verdict.blame])), depends_on=())
-        if launch.caller:
-            called = (
-                structs.replace(each, callers=(*each.callers, launch.caller)) if is_generated(each.file) else each
-                for each in verdict.blame
-            )
-            verdict = structs.replace(verdict, blame=tuple(called))
+        verdict = structs.replace(verdict, blame=self._with_users_lines(verdict.blame, launch))
         earlier = self._launches[: self._launches.index(launch)]
         roles, suspects = self._roles(launch), self._suspects()
         for name, role in roles.items():
@@ -227,6 +222,16 @@ class CallInquiry:
         remarks += [each.replace("Run it with --inputs random", "Use random ones") for each in verdict.remarks]
         return Explanation.of(structs.replace(verdict, hazards=tuple(hazards), remarks=tuple(remarks)), capture)
 
+    def _with_users_lines(self, blame: Sequence[Blame], launch: TritonLaunch | None) -> tuple[Blame, ...]:
+        """Adds, to each line that `torch.compile` wrote, the user's own that its kernel stands for."""
+        callers = {each.definition.file: each.caller for each in (*self._launches, *filter(None, [launch]))}
+        return tuple(
+            structs.replace(each, callers=(*each.callers, caller))
+            if is_generated(each.file) and (caller := callers.get(each.file, launch and launch.caller))
+            else each
+            for each in blame
+        )
+
     def _of_outputs(self, traced: dict[TritonLaunch, Capture], seconds: float | None) -> Explanation:
         """The verdict when nothing is wrong, or no traced launch wrote what is."""
         for name, finding in self._findings.items():
@@ -237,7 +242,7 @@ class CallInquiry:
         is_wrong = verdict.verdict == "corrupt"
         if seconds and is_wrong and (earlier := mend_earlier_launch(self._call, self._whole_target, seconds, None)):
             self._earlier[None], mended = earlier
-            verdict = structs.replace(verdict, blame=mended.blame)
+            verdict = structs.replace(verdict, blame=self._with_users_lines(mended.blame, None))
         verdicts = [capture.verdict for capture in traced.values() if capture.verdict]
         hazards = tuple(dict.fromkeys(hazard for each in verdicts for hazard in each.hazards))
         remarks = (*self._on_unseen_outputs(), *self._on_the_run(), *verdict.remarks)

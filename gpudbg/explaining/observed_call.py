@@ -20,7 +20,7 @@ class ObservedCall:
     calls: Sequence[Any] | None = None
     """PyTorch's operators, if a tape recorded them."""
     repeat: Callable[[], ObservedCall | None] | None = None
-    """Runs it again with a tape. The first run has none, since `torch.compile` does not compile under one."""
+    """Runs it again with a tape. The first run has none, since the user's code may not run under one."""
 
     def with_tape(self) -> ObservedCall | None:
         return self if self.calls is not None else self.repeat() if self.repeat else None

@@ -53,6 +53,14 @@ class OperatorTape(OperatorMode):
         return result
 
 
+class CompilingTape(OperatorTape):
+    """Lets `torch.compile` run its kernels, and so lacks the operators that are fused into those."""
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+
 class TapedReference:
     """The calls that made `expected`, as a function of the tensors that a launch was given too.
 

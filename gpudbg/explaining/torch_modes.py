@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from gpudbg.dtypes import Array
+from gpudbg.explaining.triton_launches import inductor
 from gpudbg.reference.intermediates import MOST_CELLS
 
 _WIDENED = (torch.float32, torch.float16, torch.bfloat16)
@@ -26,6 +28,21 @@ class OperatorMode(TorchDispatchMode):  # type: ignore[misc]
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         """Skipping would import the compiler, which takes seconds."""
+        return False
+
+    def __enter__(self) -> Any:
+        self._stance = contextlib.ExitStack()
+        if inductor.is_in_use() and not self.ignore_compile_internals():
+            # A compiled function that meets a mode runs eagerly anyway, but then does so for ever.
+            self._stance.enter_context(torch.compiler.set_stance("force_eager"))
+        return super().__enter__()
+
+    def __exit__(self, *exception: object) -> Any:
+        with self._stance:
+            return super().__exit__(*exception)
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
         return False
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -156,6 +156,15 @@ def test_a_fault_in_an_earlier_launch_is_found_there(random):
     assert "other=PADDING" in verdict.blame[0].text and "lie in `softmax_kernel`" in verdict.remarks[0]
 
 
+def test_a_tape_has_only_the_functions_own_operators():
+    from gpudbg.explaining.calls import poisoned_allocations
+    from gpudbg.explaining.tape import OperatorTape
+
+    with poisoned_allocations(), OperatorTape() as tape:
+        made = torch.empty(4)
+    assert made.isnan().all() and not any(call.operator._schema.is_mutable for call in tape.calls)
+
+
 def test_a_fault_that_may_lie_in_an_earlier_launch_is_said_to(random):
     verdict = gpudbg.explain(lambda x: kernels.scale(kernels.scale(x, 2.0), 2.0), torch.cos, (random(64),))
     assert verdict.verdict == "corrupt" and not verdict.blame

@@ -127,9 +127,7 @@ class TritonLaunch:
         if not view.storage:
             return 0
         if view.storage not in self.storages:
-            import torch
-
-            live = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+            live = octets_of(tensor)
             # The kernel was compiled for the real alignment.
             address = FIRST_ADDRESS + (len(self.storages) + 1) * ADDRESS_STEP + view.storage % 16
             before = live.clone()
@@ -159,6 +157,13 @@ class TritonLaunch:
         for copy in self.storages.values():
             if not copy.live.equal(copy.before):
                 copy.after = copy.live.clone()
+
+
+def octets_of(tensor: Any) -> Any:
+    """Gives a tensor's whole storage as flat `uint8`, with no copy."""
+    import torch
+
+    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
 
 
 def launch_of(function: Any, compiled: Any, grid: Any, device: str, *, is_simulated: bool) -> TritonLaunch:

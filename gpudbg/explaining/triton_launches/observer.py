@@ -5,14 +5,16 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterator, Sequence, Sized
 from typing import Any
 from unittest import mock
 
 from gpudbg.errors import GpudbgError
+from gpudbg.explaining.triton_launches import inductor
 from gpudbg.explaining.triton_launches.arguments import pack_arguments
 from gpudbg.explaining.triton_launches.launch import TritonLaunch, launch_of
 from gpudbg.explaining.triton_launches.simulated_gpu import compiling_for, run_in_simulator
+from gpudbg.investigate.tracing import describe_failure
 from gpudbg.sim import front_ends
 from gpudbg.wording import assignments
 
@@ -47,6 +49,8 @@ class LaunchObserver:
         """Is given each launch when it has run."""
         self.calls: Sized = ()
         """The operators on a tape that is active too."""
+        self.sees_inductor: bool | None = None
+        """Whether `torch.compile` was in use early enough to be observed. None until it is active."""
         self._is_trial = False
         self._tuner: Any = None
         self._candidates: list[Any] = []
@@ -65,8 +69,56 @@ class LaunchObserver:
             _around(JITFunction, "run", self._launch),
             _around(Autotuner, "run", self._tune),
             _around(Autotuner, "_bench", self._try),
+            self._around_inductor(),
         ):
             yield self
+
+    def _around_inductor(self) -> contextlib.AbstractContextManager[Any]:
+        # The import takes seconds in a program that does not compile.
+        self.sees_inductor = self._keeps and inductor.is_in_use()
+        if self.sees_inductor:
+            with contextlib.suppress(ImportError):
+                from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+
+                return _around(CachingAutotuner, "run", self._launch_generated)
+        return contextlib.nullcontext()
+
+    def _launch_generated(self, run: Callable[..., Any], tuner: Any, /, *args: Any, **kwargs: Any) -> None:
+        import torch
+        from torch.utils._python_dispatch import _disable_current_modes
+
+        start = functools.partial(run, tuner, *args, **kwargs)
+        if inductor.is_a_trial() or (not self.arch and torch.cuda.is_current_stream_capturing()):
+            start()
+            return
+        with _disable_current_modes():
+            launch = self._begin_generated(start, tuner, args, kwargs)
+            self._execute(launch, start)
+            if launch:
+                launch.note_changes()
+                self.on_launch(launch)
+            elif self.arch:
+                start()
+
+    def _begin_generated(
+        self, start: Callable[[], None], tuner: Any, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> TritonLaunch | None:
+        why = "`torch.compile` runs it in a CUDA graph. Compile with the default `mode`"
+        if not inductor.is_in_cuda_graph():
+            inductor.finish_tuning(tuner, start, (*args, *kwargs.values()))
+            try:
+                found = inductor.generated_launch(tuner, args, kwargs)
+                launch = (
+                    self._begin(found.function, found.compiled, found.grid, found.values) if all(found.grid) else None
+                )
+                if launch:
+                    launch.caller = inductor.users_line() or launch.caller
+                return launch
+            except Exception as error:
+                why = describe_failure(error).rstrip(".")
+        self.counts[tuner.fn.__name__] += 1
+        self.unrecorded.append(f"gpudbg cannot see inside `{tuner.fn.__name__}`: {why}")
+        return None
 
     def _tune(self, run: Callable[..., Any], tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         if len(tuner.configs) < 2:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map
 
 from gpudbg.capture.model import Capture, Place
 from gpudbg.collect.whole_launch import capture_of
@@ -69,11 +69,18 @@ class _OperatorTest(OperatorMode):
         if operator.is_view or "empty" in name or name in ("aten.resize_", "aten.set_"):
             return operator(*args, **kwargs)
         given = _specials_in((args, {key: value for key, value in kwargs.items() if key != "out"}))
+        is_masked = given == {"minus infinity"} and operator.namespace == "aten"
+        unmasked = _unmasked((args, kwargs)) if is_masked and operator._schema.is_mutable else None
         result = operator(*args, **kwargs)
-        written = _specials_in(result if result is not None or not operator._schema.is_mutable else args[0])
-        if ("NaN" in written and "NaN" not in given) or ("infinity" in written and not given):
+        outputs = _outputs(operator, args, result)
+        written = _specials_in(outputs)
+        overflows = "infinity" in written and not given
+        if is_masked and "infinity" in written:
+            overflows = _is_infinite_again(outputs, operator, *(unmasked or _unmasked((args, kwargs))))
+        if ("NaN" in written and "NaN" not in given) or overflows:
             message = f"the operator `{name}` is the first to make {'NaN' if 'NaN' in written else 'infinity'}"
-            evidence = f"Its operands hold {'infinity, but no NaN' if given else 'only finite values'}."
+            held = "infinity, but no NaN" if "NaN" in written else "minus infinity, but it is made without that too"
+            evidence = f"Its operands hold {held if given else 'only finite values'}."
             remark = "With no GPU, only a Triton kernel's launch is recorded."
             finding = ReportedFinding("non-finite", message, *_users_line(), None, evidence, FIX, False)
             raise error_for(finding, None, None, [remark])
@@ -83,11 +90,41 @@ class _OperatorTest(OperatorMode):
         return result
 
 
+def _outputs(operator: Any, args: Sequence[Any], result: Any) -> list[Any]:
+    return list(tree_leaves(result if result is not None or not operator._schema.is_mutable else args[0]))
+
+
+def _unmasked(operands: Any) -> Any:
+    """Copies the operands, with -1 for each minus infinity."""
+
+    def unmasked(value: Any) -> Any:
+        if _is_tested(value):
+            return value.detach().nan_to_num(math.nan, math.inf, -1.0)
+        if isinstance(value, torch.Tensor | torch.Generator):
+            return value.clone() if isinstance(value, torch.Tensor) else value.clone_state()
+        return -1.0 if isinstance(value, float) and value == -math.inf else value
+
+    return tree_map(unmasked, operands)
+
+
+def _is_infinite_again(outputs: list[Any], operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Says whether a cell is infinity also from these unmasked operands. That of `-mask` is not, but an overflow is."""
+    with torch.random.fork_rng(devices=[]), contextlib.suppress(RuntimeError):
+        again = _outputs(operator, args, operator(*args, **kwargs))
+        pairs = ((one, other) for one, other in zip(outputs, again, strict=True) if _is_tested(one))
+        return any(one.shape == other.shape and (one.isposinf() & other.isposinf()).any() for one, other in pairs)
+    return False
+
+
+def _is_tested(value: Any) -> bool:
+    is_dense = isinstance(value, torch.Tensor) and value.dtype in _TESTED and value.layout == torch.strided
+    return bool(is_dense and not value.is_meta and not value.is_nested and value.numel())
+
+
 def _specials_in(values: Any) -> set[Special]:
     found: set[Special] = set()
     for value in tree_leaves(values):
-        is_tested = isinstance(value, torch.Tensor) and value.dtype in _TESTED and value.layout == torch.strided
-        if is_tested and not value.is_meta and not value.is_nested and value.numel():
+        if _is_tested(value):
             ends = [float(end) for end in torch.aminmax(value.detach())]
         else:
             ends = [value] if isinstance(value, float) else []

@@ -118,6 +118,9 @@ def test_a_source_that_does_not_fit_the_recording_is_refused(error, tmp_path, ol
         (lambda x: (x.requires_grad_() - 1).sqrt().sum().backward(), "`aten.div` is the first to make infinity"),
         (lambda x: x.masked_fill(x > 1, -math.inf).softmax(0), None),
         (lambda x: x.masked_fill(x > 0, -math.inf).softmax(0), "softmax` is the first to make NaN"),
+        (lambda x: (x.masked_fill(x < 2, -math.inf) * 3e38).softmax(0), "`aten.mul` is the first to make infinity"),
+        (lambda x: x.masked_fill(x < 2, -math.inf).mul_(3e38), "`aten.mul_` is the first to make infinity"),
+        (lambda x: (-x.masked_fill(x < 2, -math.inf), x.masked_fill(x < 2, -math.inf).abs_(), x - -math.inf), None),
         (lambda x: torch.empty(9999).copy_(x[0]).clamp(max=math.inf), None),
     ],
 )

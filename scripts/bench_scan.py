@@ -6,9 +6,10 @@ import argparse
 import os
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+
+from timing import wall_seconds
 
 from gpudbg.targets import registry
 from gpudbg.targets.base import Build, Command, KernelLaunch, Settings
@@ -16,15 +17,6 @@ from gpudbg.targets.base import Build, Command, KernelLaunch, Settings
 ROOT = Path(__file__).resolve().parent.parent
 SOURCE = ROOT / "tests" / "fixtures" / "scan" / "launches.cu"
 TRITON = (sys.executable, str(ROOT / "examples" / "python" / "triton_normalise.py"))
-
-
-def best(work: Callable[[], object], rounds: int) -> float:
-    times = []
-    for _ in range(rounds):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
 
 
 def run(words: Sequence[str], expected: int = 0) -> None:
@@ -39,9 +31,9 @@ def launches(name: str, rounds: int) -> None:
     debugger = ("cuda-gdb" if backend.on_gpu else "gdb", "--nx", "--batch", "-ex", "run", "--args")
     scan = (sys.executable, "-m", "gpudbg", "scan", "--backend", backend.name, "--")
     subject = program if backend.on_gpu else str(SOURCE)
-    idle = best(lambda: run([*debugger, program, "1000"]), rounds)
+    idle = wall_seconds(lambda: run([*debugger, program, "1000"]), rounds)
     # 3 is `inconclusive`: a scan that skipped launches is never clean.
-    scanned = best(lambda: run([*scan, subject, "1000"], 3), rounds)
+    scanned = wall_seconds(lambda: run([*scan, subject, "1000"], 3), rounds)
     print(f"1,000 launches on {backend.name}: idle debugger {idle:.2f} s, scan {scanned:.2f} s, {scanned / idle:.2f}x")
 
 
@@ -53,7 +45,7 @@ def pytorch(rounds: int) -> None:
         finally:
             target.close()
 
-    alone, stopped = best(lambda: run(TRITON), rounds + 1), best(to_first_kernel, rounds)
+    alone, stopped = wall_seconds(lambda: run(TRITON), rounds + 1), wall_seconds(to_first_kernel, rounds)
     print(f"PyTorch with Triton: whole run alone {alone:.1f} s, to the kernel {stopped:.1f} s, {stopped / alone:.2f}x")
 
 

@@ -215,14 +215,7 @@ class GdbProgram:
 
     def is_host_memory(self, address: int) -> bool:
         """Says whether the program itself can read there. Ranges that the driver only reserves cannot be read."""
-        return self.readable_mapping(address) is not None
-
-    def readable_mapping(self, address: int) -> str | None:
-        """Gives the line of the program's memory map that holds the address, if it can be read."""
-        with contextlib.suppress(OSError):
-            ranges = re.finditer(r"^(\w+)-(\w+) r.*", Path(f"/proc/{self.pid}/maps").read_text(errors="replace"), re.M)
-            return next((line[0] for line in ranges if int(line[1], 16) <= address < int(line[2], 16)), None)
-        return None
+        return readable_mapping(self.pid, address) is not None
 
     def crash(self, gdb_stop: GdbStop) -> Fault:
         printed = self._launcher.output().strip().splitlines()[-1:]
@@ -298,6 +291,14 @@ def _load(dump: Path, buffer: Array) -> Missing | None:
 def is_users_file(file: str) -> bool:
     # The C library's debug information, where it is installed, has relative names.
     return file.startswith("/") and not _NOT_THE_USERS.search(file)
+
+
+def readable_mapping(pid: int | None, address: int) -> str | None:
+    """Gives the line of a process's memory map that holds the address, if it can be read."""
+    with contextlib.suppress(OSError):
+        ranges = re.finditer(r"^(\w+)-(\w+) r.*", Path(f"/proc/{pid}/maps").read_text(errors="replace"), re.M)
+        return next((line[0] for line in ranges if int(line[1], 16) <= address < int(line[2], 16)), None)
+    return None
 
 
 def rank_in(environment: Mapping[str, str]) -> int | None:

@@ -38,7 +38,7 @@ _NEIGHBOURHOOD = 1 << 40
 Extent = Callable[[int, range | None, int], range | None]
 _PAGE = 2 << 20
 """A GPU's driver maps device memory in pages of this size, and reads fail only outside them."""
-_MARGIN = 256 << 10
+MARGIN = 256 << 10
 """So much is read on each side of a tensor, so that a kernel which strays a little can still be simulated."""
 
 
@@ -124,10 +124,10 @@ def readable_extent(memory: GlobalMemory, address: int, tensor: range | None, li
     if tensor is None and not _can_read(memory, address):
         return None
     first, stop = (tensor.start, tensor.stop) if tensor else (address, address + 1)
-    start = max(first - _MARGIN, first - first % _PAGE)
+    start = max(first - MARGIN, first - first % _PAGE)
     end = round_up(stop, _PAGE)
     if tensor:
-        end = min(stop + _MARGIN, end)
+        end = min(stop + MARGIN, end)
     while not tensor and end - start < limit and _can_read(memory, end):
         end += _PAGE
     return range(_furthest_readable(memory, first, start), _furthest_readable(memory, stop - 1, end - 1) + 1)

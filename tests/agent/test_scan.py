@@ -2,9 +2,11 @@
 
 import shlex
 import sys
+from pathlib import Path
 
 import pytest
 
+from gpudbg.capture.file import open_capture
 from gpudbg.targets.agent.library import AgentUnavailable
 from tests.agent.commands import PROGRAMS, line_of, run, run_json
 
@@ -25,6 +27,18 @@ def test_it_names_the_launch_both_lines_and_the_input(stand_in):
 def test_the_correct_form_is_clean_and_every_launch_runs_once(stand_in, how):
     report = run_json("scan", "--nan", "--", *stand_in.words(how, fixed=True))
     assert (report["verdict"], report["coverage"]) == ("clean", {"launches": 120, "examined": 120, "complete": True})
+
+
+def test_a_program_that_closes_the_agents_descriptor_is_clean_only_if_nothing_was_lost(stand_in):
+    report = run_json("scan", "--nan", "--", *stand_in.words("reuse"))
+    assert report["verdict"] == "inconclusive" and not report["coverage"]["complete"]
+    assert any("lost its connection" in reason for reason in report["reasons"])
+    assert run_json("scan", "--nan", "--", *stand_in.words("reuse", fixed=True))["verdict"] == "clean"
+
+
+def test_a_kernels_launches_are_counted_on_when_another_module_is_unloaded(stand_in):
+    run("scan", "--save", "nan.gpudbg", "--", *stand_in.words("unload"))
+    assert open_capture(Path("nan.gpudbg")).runs[0].launch.number == 20
 
 
 def test_a_launch_in_a_graph_is_found(stand_in):

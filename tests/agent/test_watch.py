@@ -146,6 +146,20 @@ def test_it_says_what_it_cannot_watch(program):
     """)
 
 
+def test_it_says_so_when_the_program_closes_its_descriptor(program):
+    program("""
+        with pytest.raises(gpudbg.ToolError, match="lost its connection"), gpudbg.watch():
+            loop = Loop()
+            loop.step()
+            links = [each for each in os.scandir("/proc/self/fd") if "socket:" in os.path.realpath(each)]
+            os.dup2(os.open(os.devnull, os.O_RDONLY), max(int(each.name) for each in links))
+            [loop.step() for _ in range(39)]
+        with pytest.raises(gpudbg.NonFiniteError), gpudbg.watch():
+            loop = Loop()
+            [loop.step() for _ in range(40)]
+    """)
+
+
 def test_a_place_that_cannot_be_written_is_refused_before_the_block(tmp_path):
     with pytest.raises(gpudbg.InputError, match="no folder"):
         gpudbg.watch(tmp_path / "absent" / "nan.gpudbg")

@@ -9,7 +9,6 @@ import re
 import struct
 from collections.abc import Collection, Generator, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from gpudbg.dtypes import Array
 from gpudbg.errors import ToolError
@@ -23,7 +22,7 @@ from gpudbg.targets.agent.reading import describe_launch
 from gpudbg.targets.agent.target import NeedsDebugger
 from gpudbg.targets.base import Argument, Command, Ended, Missing, Settings
 from gpudbg.targets.calls import CallStop, FollowedCall, Kind, RefusedAccess
-from gpudbg.targets.cuda.follower import GUARDED, is_frameworks_own
+from gpudbg.targets.cuda.follower import GUARDED, is_frameworks_own, is_host_memory
 from gpudbg.targets.cuda.signatures import SIGNATURES
 from gpudbg.targets.elf import ElfSymbol
 from gpudbg.targets.following import GUARD, plain_call_name, stream_meant
@@ -72,7 +71,7 @@ class AgentFollower:
                     answer = yield from (self._launch(event) if isinstance(event, AgentLaunch) else self._call(event))
         except LinkBroken as error:
             raise NeedsDebugger from error
-        if not event.how.startswith("exited") or not self._codes:
+        if not event.how.startswith("exited") or not self._codes or self._job.has_lost_a_link:
             raise NeedsDebugger
         others = sum(bool(link.counts.launches) for link in self._job.links if link is not self._followed)
         yield Ended(event.how, event.output, event.kernels, others)
@@ -104,12 +103,7 @@ class AgentFollower:
         return next((ElfSymbol(name, at.start, len(at)) for name, at in variables if address in at), None)
 
     def is_host_memory(self, address: int) -> bool:
-        """Leaves out managed memory, which the host can read too: it is mapped from the driver's own device."""
-        for line in Path(f"/proc/{self._link.pid}/maps").read_text(errors="replace").splitlines():
-            start, stop, access = re.split("[- ]", line, maxsplit=2)
-            if int(start, 16) <= address < int(stop, 16):
-                return access.startswith("r") and "/dev/nvidia" not in line
-        return False
+        return is_host_memory(self._link.pid, address)
 
     def stray(self, fault: Fault) -> RefusedAccess | None:
         return None
@@ -132,7 +126,7 @@ class AgentFollower:
         return [*wanted, *_CAPTURE_CALLS]
 
     def _add_kernel(self, kernel: LoadedKernel) -> None:
-        libraries = [file for file, _ in kernel.link.stack() if not re.search("libgpudbg_agent|libcupti", file)]
+        libraries = kernel.link.calling_files()
         self._job.python_stacks.skip()
         is_passed_over = is_frameworks_own(libraries, kernel.name if self.pools_memory else "")
         self._codes[kernel] = None if is_passed_over else KernelCode(kernel)

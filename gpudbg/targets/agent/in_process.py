@@ -17,7 +17,7 @@ from typing import ClassVar
 
 from gpudbg.targets.agent.events import AgentLaunch, LoadedKernel, read_event
 from gpudbg.targets.agent.library import AgentUnavailable, built_library, find_cupti
-from gpudbg.targets.agent.link import AgentLink, LaunchCounts, LinkBroken
+from gpudbg.targets.agent.link import LOST_LINK, AgentLink, LaunchCounts, LinkBroken
 
 _DRIVER = "libcuda.so.1"
 
@@ -58,7 +58,7 @@ class InProcessAgent:
         self.gaps: list[str] = []
         """Why some launches were not followed."""
         self.failure: Exception | None = None
-        """What `answer` raised. The agent has done nothing since."""
+        """What `answer` raised, or the loss of the link. The agent has done nothing since."""
         ours, agents = socket.socketpair()
         self._library.gpudbg_connect(agents.detach())
         InProcessAgent._newest = self
@@ -71,7 +71,7 @@ class InProcessAgent:
     @property
     def counts(self) -> LaunchCounts:
         """Since it last attached."""
-        return LaunchCounts(*self._library.gpudbg_counts().contents)
+        return LaunchCounts(*self._library.gpudbg_counts().contents[:-1])
 
     def attach(self, *, defers: bool = False) -> None:
         """With `defers`, a match is told a few launches late, and the host does not wait for each test."""
@@ -87,6 +87,8 @@ class InProcessAgent:
         self._is_attached = False
         if self._process == os.getpid():  # A forked child cannot use its parent's context.
             self._library.gpudbg_detach()
+            if self._library.gpudbg_counts().contents[-1] and not self.failure:
+                self.failure = LinkBroken(LOST_LINK)
 
     def _serve(self, connection: socket.socket) -> None:
         self._library.gpudbg_ignore_this_thread()
@@ -112,7 +114,7 @@ class InProcessAgent:
 def _loaded_library() -> ctypes.CDLL:
     library = ctypes.CDLL(str(built_library()))
     library.gpudbg_attach.restype = ctypes.c_char_p
-    library.gpudbg_counts.restype = ctypes.POINTER(ctypes.c_uint64 * len(LaunchCounts._fields))
+    library.gpudbg_counts.restype = ctypes.POINTER(ctypes.c_uint64 * (len(LaunchCounts._fields) + 1))
     return library
 
 

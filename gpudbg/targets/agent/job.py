@@ -23,7 +23,7 @@ from gpudbg.mi import children, inferior
 from gpudbg.targets import python
 from gpudbg.targets.agent.events import AgentEvent, LoadedKernel, read_event
 from gpudbg.targets.agent.library import AgentUnavailable, built_library, find_cupti
-from gpudbg.targets.agent.link import AgentLink, LinkBroken
+from gpudbg.targets.agent.link import LOST_LINK, AgentLink, LinkBroken
 from gpudbg.targets.base import Command, Ended, Interrupted, Settings
 from gpudbg.verdict import Fault
 from gpudbg.wording import plural
@@ -62,12 +62,11 @@ class AgentJob:
         self._report_calls = report_calls
         self._is_python = command is not None and python.is_python(command)
         self.links: list[AgentLink] = []
-        self.gaps: list[str] = []
-        """Why some launches were not followed."""
+        self._gaps: list[str] = []
         self._settings, self._report_failures = settings, report_failures
         self._kernels: dict[tuple[AgentLink, int], LoadedKernel] = {}
         self._stopped: AgentLink | None = None
-        self._output = b""
+        self._output, self._is_released = b"", False
         self._interrupt = threading.Event()
         library = built_library()
         with contextlib.ExitStack() as stack:
@@ -88,6 +87,15 @@ class AgentJob:
             stack.callback(self._end_processes)
             self._held = stack.pop_all()
 
+    @property
+    def gaps(self) -> list[str]:
+        """Says why some launches were not followed."""
+        return list(dict.fromkeys([*self._gaps, *[LOST_LINK] * self.has_lost_a_link]))
+
+    @property
+    def has_lost_a_link(self) -> bool:
+        return not self._is_released and any(link.was_lost for link in self.links)
+
     def close(self) -> None:
         self._held.close()
 
@@ -96,6 +104,7 @@ class AgentJob:
 
     def release(self) -> None:
         """Lets every process run on as it would alone, until `close` ends them. There are no more events."""
+        self._is_released = True
         for connection in (self._listener, *(link.connection for link in self._open_links())):
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
@@ -165,7 +174,7 @@ class AgentJob:
                 link.report(self._report_calls)
                 link.go(self._report_failures)
             elif word == "gap":
-                self.gaps = list(dict.fromkeys([*self.gaps, fields[0].decode()]))
+                self._gaps.append(fields[0].decode())
                 link.go()
             elif word == "failed" and self._is_python and not _WORK.search(fields[0]):
                 link.go()

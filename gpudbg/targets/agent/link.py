@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import signal
 import socket
 import struct
@@ -22,10 +23,11 @@ from gpudbg.targets.gdb_program import rank_in
 
 _PIECE = 8 << 20
 """Memory is copied in pieces, so that the agent's buffer in the program stays small."""
-_COUNTS = struct.Struct("3Q")
+_COUNTS = struct.Struct("4Q")
 _WORD = 8
 _WORLD_SIZES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 MOST_RANKS = 1 << 20
+LOST_LINK = "the agent lost its connection while the program ran on, as when that closes all its files"
 
 
 class LinkBroken(ToolError):
@@ -152,7 +154,12 @@ class AgentLink:
     @property
     def counts(self) -> LaunchCounts:
         """Can be read at any time, also after the process has ended."""
-        return LaunchCounts(*(_COUNTS.unpack(self._counts.read_bytes()) if self._counts.exists() else (0, 0, 0)))
+        return LaunchCounts(*self._shared_words()[:-1])
+
+    @property
+    def was_lost(self) -> bool:
+        """Says whether the process has run on without gpudbg, and so may have made launches that were not seen."""
+        return bool(self._shared_words()[-1])
 
     def watch(self, kernel: int, *, stops: bool = False, patterns: Sequence[BitPattern] = ()) -> None:
         """Has a kernel's launches stop at their entry, or else when they have written a word that matches."""
@@ -211,11 +218,18 @@ class AgentLink:
         fields = self._ask("stack")
         return [(os.fsdecode(file) or self.program, at) for file, at in zip(fields[::2], fields[1::2], strict=True)]
 
+    def calling_files(self) -> list[str]:
+        """Lists the files of the stack, without those that have brought the call to the agent."""
+        return [file for file, _ in self.stack() if not re.search("libgpudbg_agent|libcupti", file)]
+
     def launch(self, function: int, shape: LaunchShape, arguments: Sequence[bytes]) -> None:
         sizes = (*shape.grid, *shape.block, shape.dynamic_shared, *(shape.cluster or (0, 0, 0)), int(shape.cooperative))
         self._send("launch", function, *sizes, *map(len, arguments), data=arguments)
         if code := self.receive()[1][0]:
             raise DriverError("the launch", code)
+
+    def _shared_words(self) -> tuple[int, ...]:
+        return _COUNTS.unpack(self._counts.read_bytes() if self._counts.exists() else bytes(_COUNTS.size))
 
     def _pieces(self, address: int, size: int) -> Iterator[tuple[int, int]]:
         start = 0

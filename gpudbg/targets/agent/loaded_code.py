@@ -41,7 +41,7 @@ class CodeInProcess(KernelCode):
 
     def __init__(self, kernel: LoadedKernel) -> None:
         super().__init__(kernel)
-        libraries = [file for file, _ in kernel.link.stack() if not re.search("libgpudbg_agent|libcupti", file)]
+        libraries = kernel.link.calling_files()
         self.is_frameworks_own = is_frameworks_own(libraries, kernel.name)
         self._libraries = [] if self.is_frameworks_own else list(dict.fromkeys(libraries))
         self._why_not = ""

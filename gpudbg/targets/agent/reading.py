@@ -13,13 +13,11 @@ from gpudbg.targets.agent.code import KernelCode
 from gpudbg.targets.agent.events import AgentLaunch
 from gpudbg.targets.agent.link import AgentLink
 from gpudbg.targets.base import GlobalMemory, KernelLaunch, KnownMemory, Missing
-from gpudbg.targets.recording import ReachableMemory, pointers_in
+from gpudbg.targets.recording import MARGIN, ReachableMemory, pointers_in
 
 WARP_SIZE = 32
 _SMALL_ALLOCATION = 32 << 20
 """One up to this size is read whole. PyTorch cuts its small tensors from allocations of 2 and 20 MiB."""
-_MARGIN = 256 << 10
-"""So much is read on each side of a tensor, so that a kernel which strays a little can still be simulated."""
 
 
 def describe_launch(stop: AgentLaunch, code: KernelCode) -> KernelLaunch:
@@ -45,8 +43,8 @@ def extent_around(allocation: range | None, address: int, tensor: range | None) 
     """Chooses what to read of a pointer's allocation: a tensor with margins, or from the pointer to the end."""
     if allocation is None or (tensor is None and len(allocation) <= _SMALL_ALLOCATION):
         return allocation
-    start, stop = (tensor.start, tensor.stop + _MARGIN) if tensor else (address, allocation.stop)
-    return range(max(start - _MARGIN, allocation.start), min(stop, allocation.stop))
+    start, stop = (tensor.start, tensor.stop + MARGIN) if tensor else (address, allocation.stop)
+    return range(max(start - MARGIN, allocation.start), min(stop, allocation.stop))
 
 
 def read_whole_launch(

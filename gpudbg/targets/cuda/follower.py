@@ -18,7 +18,7 @@ from gpudbg.targets.cuda.signatures import SIGNATURES
 from gpudbg.targets.cuda.target import PASS_LAUNCHES, STOP_AT_LAUNCHES, CudaTarget
 from gpudbg.targets.elf import ElfSymbol
 from gpudbg.targets.following import ARGUMENTS, GUARD, UNNAMED, GdbFollower
-from gpudbg.targets.gdb_program import GdbStop
+from gpudbg.targets.gdb_program import GdbStop, readable_mapping
 from gpudbg.verdict import Fault
 
 _SETUP = (
@@ -39,6 +39,12 @@ def is_frameworks_own(libraries: Sequence[str], kernel: str = "") -> bool:
     """Says whether a launch is a framework's, by the files of its host stack, innermost first, or by its name."""
     caller = next((name for name in libraries if not _DRIVER.search(name)), "")
     return bool(_LIBRARY.search(Path(caller).name) or _FRAMEWORK_KERNEL.match(kernel))
+
+
+def is_host_memory(pid: int | None, address: int) -> bool:
+    """Leaves out managed memory, which the host can read too: it is mapped from the driver's own device."""
+    mapping = readable_mapping(pid, address)
+    return mapping is not None and "/dev/nvidia" not in mapping
 
 
 class CudaFollower(GdbFollower, CudaTarget):
@@ -139,9 +145,7 @@ class CudaFollower(GdbFollower, CudaTarget):
         )
 
     def is_host_memory(self, address: int) -> bool:
-        """Leaves out managed memory, which the host can read too: it is mapped from the driver's own device."""
-        mapping = self.readable_mapping(address)
-        return mapping is not None and "/dev/nvidia" not in mapping
+        return is_host_memory(self.pid, address)
 
     def has_loaded_driver(self) -> bool:
         return self._has_driver

@@ -13,7 +13,7 @@ from gpudbg.targets.base import Command, Ended, Settings
 from gpudbg.targets.calls import CallStop, FollowedCall, RefusedAccess
 from gpudbg.targets.elf import ElfSymbol
 from gpudbg.targets.following import ARGUMENTS, GUARD, GdbFollower, plain_call_name
-from gpudbg.targets.gdb_program import GdbStop
+from gpudbg.targets.gdb_program import GdbStop, readable_mapping
 from gpudbg.targets.rocm import faults
 from gpudbg.targets.rocm.launches import kernel_named_by
 from gpudbg.targets.rocm.signatures import ERRORS, KERNEL_ARGUMENT, SIGNATURES, WITH_CONFIG
@@ -137,7 +137,7 @@ class RocmFollower(GdbFollower, RocmTarget):
 
     def is_host_memory(self, address: int) -> bool:
         """Leaves out device memory that the driver has mapped into the program."""
-        mapping = self.readable_mapping(address)
+        mapping = readable_mapping(self.pid, address)
         return mapping is not None and not _DEVICE_FILES.search(mapping)
 
     def has_loaded_driver(self) -> bool:

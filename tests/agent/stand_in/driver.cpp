@@ -47,7 +47,7 @@ constexpr CUresult OK = CUDA_SUCCESS;
 #define ID(name) {CUPTI_DRIVER_TRACE_CBID_##name, #name}
 static const std::map<uint32_t, const char*> names = {
     ID(cuLaunchKernel), ID(cuLaunchKernelEx), ID(cuModuleLoadData), ID(cuGraphInstantiateWithFlags),
-    ID(cuGraphLaunch),  ID(cuMemsetD8_v2),    ID(cuMemAlloc_v2)};
+    ID(cuGraphLaunch),  ID(cuMemsetD8_v2),    ID(cuMemAlloc_v2),    ID(cuModuleUnload)};
 
 static CUresult traced(uint32_t id, void* parameters, std::function<CUresult()> work) {
   CUresult result = OK;
@@ -228,6 +228,7 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
     return OK;
   }, module, image);
 }
+CUresult cuModuleUnload(CUmodule module) { TRACED(cuModuleUnload, { return p.hmod ? OK : CUDA_ERROR_INVALID_VALUE; }, module); }
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
   std::vector<size_t> sizes = {16};
   if (strstr(name, "shrink")) sizes = {8, 8};

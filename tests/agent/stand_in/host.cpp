@@ -67,6 +67,7 @@ int main(int count, char** words) {
     if (how == "hang") pause();
     if (how == "fork" && !fork()) one_step(), _exit(0);
     if (how == "fork") wait(nullptr);
+    if (CUmodule other; how == "unload") cuModuleLoadData(&other, ptx), cuModuleUnload(other);
     for (int descriptor = 3; how == "reuse" && descriptor < 16; descriptor++) {
       own_file = own_file < 0 ? open("own", O_RDWR | O_CREAT, 0600) : own_file;
       dup2(own_file, descriptor);

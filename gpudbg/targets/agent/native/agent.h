@@ -42,7 +42,8 @@ struct Pattern {
 constexpr size_t kMostPatterns = 32;
 
 struct Kernel {
-  Word id = 0, launches = 0;
+  Word id = 0;
+  Word* launches = nullptr;  // In `launches_by_symbol`.
   CUfunction function = nullptr;
   CUkernel in_library = nullptr;
   std::string symbol;
@@ -83,6 +84,7 @@ constexpr std::chrono::seconds kLongestWait{10};
 // In a file that gpudbg reads, so that they outlast any end of the process.
 struct Counts {
   Word launches, tested, cut;
+  Word has_lost_link;  // A closed socket alone looks like the end of the process.
 };
 
 // What the program gave the driver to load. One inside a loaded file stays where it is, and others are copied.
@@ -100,6 +102,7 @@ struct State {
   Counts* counts = &own_counts;
   std::vector<Kernel*> kernels;
   std::map<std::pair<CUcontext, CUfunction>, Kernel*> by_handle;
+  std::map<std::string, Word> launches_by_symbol;  // They outlast the handles, which any unloading makes stale.
   std::map<void*, Image> modules, libraries;
   std::vector<Window> windows;
   std::set<std::string> reported;  // The driver's functions to stop in.

@@ -13,6 +13,7 @@ ENTRY void gpudbg_connect(int descriptor) {
   use_socket(descriptor);
   state().is_in_process = state().is_detached = true;
   state().kernels.clear(), state().by_handle.clear(), state().earlier.clear(), state().gaps.clear();
+  state().launches_by_symbol.clear();
 }
 
 // The thread that answers a stop must not be stopped itself, as when a collected object unloads its module.

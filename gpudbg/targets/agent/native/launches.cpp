@@ -53,6 +53,7 @@ Kernel* kernel_of(CUfunction handle) {
       earlier->argument_sizes == kernel.argument_sizes) {
     return state().by_handle[{context, handle}] = earlier;
   }
+  kernel.launches = &state().launches_by_symbol[kernel.symbol];
   Kernel* kept = state().by_handle[{context, handle}] = state().kernels.emplace_back(new Kernel(kernel));
   stop("kernel" + field(kept->id) + field((Word)kept->function) + field(kept->symbol) + field(demangled(kept->symbol)));
   return kept;
@@ -91,7 +92,7 @@ Watch before_launch(Launch& launch, void** pointers, void** extra) {
   Kernel* kernel = launch.kernel = is_connected() ? kernel_of(launch.handle) : nullptr;
   if (!kernel) return Watch::kNothing;
   launch.number = state().counts->launches++;
-  launch.own_number = kernel->launches++;
+  launch.own_number = (*kernel->launches)++;
   if (!kernel->stops && (kernel->patterns.empty() || state().tests_have_ended)) return Watch::kNothing;
   if (!copy_arguments(launch, pointers, extra)) {
     report_gap("the arguments of a launch could not be read");

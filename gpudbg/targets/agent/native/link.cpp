@@ -23,13 +23,19 @@ static bool is_still_ours() { return is_connected() && inode_of(state().socket) 
 void disconnect() {
   if (is_still_ours()) close(state().socket);
   state().socket = -1;
+  state().counts->has_lost_link = 1;
+}
+
+static void disconnect_child() {
+  state().counts = &state().own_counts;  // The file is the parent's.
+  disconnect();
 }
 
 void use_socket(int descriptor) {
   state().unread.clear();
   state().socket_inode = inode_of(descriptor);
   state().socket = descriptor;
-  [[maybe_unused]] static int once = pthread_atfork(nullptr, nullptr, disconnect);
+  [[maybe_unused]] static int once = pthread_atfork(nullptr, nullptr, disconnect_child);
 }
 
 bool connect_to_gpudbg() {

@@ -69,3 +69,11 @@ def test_the_ranks_of_torchrun_each_under_a_scan_of_its_own(tmp_path):
     )
     first, *_ = run_json("scan", "--ranks", tmp_path)["findings"]
     assert (first["rank"], first["kernel_line"]) == (1, line_of(TRAIN, "The fault."))
+
+
+@pytest.mark.parametrize("expandable", [False, True])
+def test_watch_with_other_calls_between_launches(expandable, tmp_path, monkeypatch):
+    require("torch")
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", f"expandable_segments:{expandable}")
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    subprocess.run([sys.executable, PROGRAMS / "between_launches.py"], check=True)

@@ -122,6 +122,69 @@ def test_a_mask_is_passed_over_and_the_launches_behind_it_in_the_ring_are_still_
     """)
 
 
+@pytest.mark.parametrize("skipped", range(4))
+def test_a_gpu_that_lags_gives_the_same_launch_and_recording_at_most_four_launches_late(program, skipped):
+    program(f"""
+        os.environ["STAND_IN_LAGS"] = "1"
+        loop, later = Loop(), 0
+        with pytest.raises(gpudbg.NonFiniteError, match="launch {41 + skipped}, `normalise`"), gpudbg.watch("n.gpudbg"):
+            other = Loop()
+            [other.launch(other.shrink, other.variance, other.counts) for _ in range({skipped})]
+            [loop.step() for _ in range(21)]
+            for later in range(1, 9):
+                loop.launch(loop.normalise, loop.y, loop.x, loop.variance)
+        assert 0 < later <= 4
+    """)
+
+
+def test_a_launch_costs_one_more_call_that_queues_work(program):
+    program(
+        """
+        loop = Loop()
+        with gpudbg.watch():
+            loop.step(), loop.step()
+            before = cu.stand_in_launches_and_events()
+            [loop.step() for _ in range(25)]
+            assert cu.stand_in_launches_and_events() - before == 2 * 50
+        """,
+        fixed=True,
+    )
+
+
+@pytest.mark.parametrize("lags", [False, True])
+def test_what_follows_a_launch_is_not_taken_for_its_work_and_does_not_hide_it(program, lags):
+    program(f"""
+        import ctypes as c
+        os.environ.update({{"STAND_IN_LAGS": "1"}} if {lags} else {{}})
+        loop = Loop()
+        with gpudbg.watch():
+            loop.step()
+            for at, octet in enumerate(b"\\xff\\xff\\xff\\x7f"):
+                cu.cuMemsetD8_v2(c.c_void_p(loop.y.value + at), octet, 1)
+            loop.launch(loop.shrink, loop.variance, loop.counts), cu.cuMemFree_v2(loop.counts)
+        assert not cu.cuCtxSynchronize()
+        with pytest.raises(gpudbg.NonFiniteError), gpudbg.watch():
+            loop = Loop()
+            [loop.step() for _ in range(21)], cu.cuMemsetD8_v2(loop.y, 0, 4 * 4096)
+    """)
+
+
+@pytest.mark.parametrize("lags", [False, True])
+def test_a_refused_launch_hides_no_other_and_a_fault_is_not_waited_for(program, lags):
+    program(f"""
+        import ctypes as c
+        os.environ.update({{"STAND_IN_LAGS": "1"}} if {lags} else {{}})
+        with pytest.raises(gpudbg.NonFiniteError, match="launch 41"), gpudbg.watch():
+            loop = Loop()
+            [loop.step() for _ in range(21)]
+            pointers = (c.c_void_p * 2)(*map(c.addressof, (loop.variance, loop.counts)))
+            cu.cuLaunchKernel(loop.shrink, 0, 1, 1, 128, 1, 1, 0, None, pointers, None)
+        with pytest.warns(RuntimeWarning) as doubts, gpudbg.watch():
+            loop.step(), loop.launch(loop.shrink, c.c_void_p(8), loop.counts), [loop.step() for _ in range(5)]
+        assert any("illegal address" in str(each.message) for each in doubts)
+    """)
+
+
 def test_a_graph_runs_once_as_it_is_with_a_warning(program):
     program("""
         import ctypes as c
@@ -165,26 +228,31 @@ def test_a_place_that_cannot_be_written_is_refused_before_the_block(tmp_path):
         gpudbg.watch(tmp_path / "absent" / "nan.gpudbg")
 
 
+@pytest.mark.parametrize("at", [69, 300, 600, 1023, 1024, 2999])
 @pytest.mark.parametrize(
     ("old", "new", "matches"), [(0, 0x7FC00000, True), (0x7FC00000, 0x7FC00000, False), (0, 5, False)]
 )
-def test_the_devices_own_test_keeps_each_window_and_flags_only_a_new_match(old, new, matches):
+def test_the_devices_own_test_keeps_each_window_and_flags_only_a_new_match(old, new, matches, at):
     """The stand-in has this kernel in C++, so the real one runs here, in the simulator."""
-    program, base = front_ends.lower((NATIVE / "keep.ptx").read_text(), "gpudbg_keep"), 1 << 40
-    memory = np.zeros((7, 300), np.uint32)  # Two windows, their copies from before and after, and the flag.
-    memory[:2], memory[1, 69] = np.arange(600).reshape(2, 300), old
-    rows = base + 1200 * np.arange(7, dtype=np.uint64)
-    windows, patterns = np.zeros((16, 4), np.uint64), np.zeros((32, 2), np.uint32)
-    windows[:2] = [[rows[0], 1200, rows[2], rows[4]], [rows[1], 280, rows[3], rows[5]]]
+    program, base, width = front_ends.lower((NATIVE / "keep.ptx").read_text(), "gpudbg_keep"), 1 << 40, 3100
+    memory = np.zeros((8, width), np.uint32)  # Two windows, their copies from before and after, flags, and a next copy.
+    memory[:2], memory[1, at] = np.arange(1, 2 * width + 1).reshape(2, width), old
+    rows = base + 4 * width * np.arange(8, dtype=np.uint64)
+    windows, patterns = np.zeros((32, 4), np.uint64), np.zeros((32, 2), np.uint32)
+    windows[:2] = [[rows[0], 4 * width, rows[2], rows[4]], [rows[1], 4 * (at + 1), rows[3], rows[5]]]
+    windows[2] = [rows[1], 4 * width, rows[7], 0]
     patterns[:2] = [[0xFFFFFFFF, 0x7F800000], [0xFFFFFFFF, 0x7FC00000]]
 
-    def keep(count):
-        arguments = [each.tobytes() for each in (windows, rows[6], np.uint32(count), patterns)]
-        trace = run_grid(Dispatch(program, (2, 2, 1), (32, 1, 1), arguments, [Region(base, memory.ravel().view("u1"))]))
-        return trace.read(base, memory.nbytes).view(np.uint32).reshape(7, 300).copy()
+    def keep(tested, kept):
+        given = (windows, rows[6], np.uint32(2), patterns, np.uint32(tested), rows[6] + 8, np.uint64(7 + tested))
+        arguments, regions = [each.tobytes() for each in given], [Region(base, memory.ravel().view("u1"))]
+        trace = run_grid(Dispatch(program, (2, tested + kept, 1), (256, 1, 1), arguments, regions))
+        assert trace.ending.kind == "finished"
+        return trace.read(base, memory.nbytes).view(np.uint32).reshape(8, width).copy()
 
-    memory = keep(0)
-    before, memory[1, 69] = memory[:2].copy(), new
-    memory = keep(2)
-    before[1, 70:] = memory[1, 70:] = 0
-    assert (memory[2:4] == before).all() and (memory[4:6] == memory[:2]).all() and memory[6].any() == matches
+    memory = keep(0, 2)
+    before, memory[1, at], memory[1, at + 1] = memory[:2].copy(), new, 0x7F800000
+    memory = keep(2, 1)
+    assert (memory[7] == memory[1]).all() and memory[6, :4].tolist() == [matches, 0, 9, 0]
+    before[1, at + 1 :] = memory[1, at + 1 :] = 0
+    assert (memory[2:4] == before).all() and (memory[4:6] == memory[:2]).all()

@@ -8,6 +8,7 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 using Word = uint64_t;
@@ -35,7 +36,7 @@ struct CUgraphExec_st : CUgraph_st {};
 // With a simulator, `sizes_of` fills in a kernel's parameter sizes and gives their count.
 static int (*sizes_of)(const void* image, const char* name, size_t* sizes);
 static int (*simulate)(const void* image, const char* name, const unsigned* shape, void** given);
-static int waits;
+static int waits, launches, events;
 static CUpti_CallbackFunc callback;
 static std::map<uint32_t, bool> enabled;
 static bool all_enabled;
@@ -47,7 +48,8 @@ constexpr CUresult OK = CUDA_SUCCESS;
 #define ID(name) {CUPTI_DRIVER_TRACE_CBID_##name, #name}
 static const std::map<uint32_t, const char*> names = {
     ID(cuLaunchKernel), ID(cuLaunchKernelEx), ID(cuModuleLoadData), ID(cuGraphInstantiateWithFlags),
-    ID(cuGraphLaunch),  ID(cuMemsetD8_v2),    ID(cuMemAlloc_v2),    ID(cuModuleUnload)};
+    ID(cuGraphLaunch),  ID(cuMemsetD8_v2),    ID(cuMemAlloc_v2),    ID(cuModuleUnload),
+    ID(cuMemFree_v2)};
 
 static CUresult traced(uint32_t id, void* parameters, std::function<CUresult()> work) {
   CUresult result = OK;
@@ -82,20 +84,44 @@ static void compare(void** given) {
   }
 }
 
-static void keep(int rows, void** given) {
-  for (auto* window = (Word*)given[0]; rows--; window += 4) {
-    Word words = window[1] / 4;
+static void keep(unsigned rows, void** given) {
+  *argument<Word*>(given, 5) = argument<Word>(given, 6);
+  for (unsigned row = 0; row < rows; row++) {
+    Word *window = (Word*)given[0] + 4 * row, words = window[1] / 4;
+    if (words && !is_mapped((void*)window[0], window[1])) return void(sticky = CUDA_ERROR_ILLEGAL_ADDRESS);
+    bool tests = row < argument<uint32_t>(given, 4);
     void* as_one[] = {&window[0], &window[2], &words, given[1], given[2], given[3]};
-    compare(as_one);
-    if (argument<uint32_t>(given, 2)) memcpy((void*)window[3], (void*)window[0], window[1]);
+    if (tests) compare(as_one);
+    memcpy((void*)window[tests ? 3 : 2], (void*)window[0], window[1]);
   }
+}
+
+// A GPU that lags runs nothing until the host waits for it.
+static std::vector<std::function<void()>> queued;
+static CUresult drained() {
+  for (auto& work : std::exchange(queued, {})) work();
+  return sticky;
+}
+
+static CUresult enqueue(CUfunction f, void** given, std::function<void(void**)> work) {
+  launches++;
+  if (sticky) return sticky;
+  std::vector<Bytes> arguments;
+  for (size_t at = 0; at < f->sizes.size(); at++) arguments.emplace_back((char*)given[at], f->sizes[at]);
+  queued.push_back([=]() mutable {
+    std::vector<void*> pointers;
+    for (Bytes& each : arguments) pointers.push_back(each.data());
+    if (!sticky) work(pointers.data());
+  });
+  if (!getenv("STAND_IN_LAGS")) drained();
+  return OK;
 }
 
 static CUresult launch(CUfunction f, unsigned blocks, unsigned threads, void** given);
 
 // `shape` is the grid, the block and the shared bytes.
 static CUresult launch_shaped(CUfunction f, std::vector<unsigned> shape, void** given) {
-  if (f->name == "gpudbg_keep") return sticky ? sticky : (keep(shape[1], given), OK);
+  if (f->name == "gpudbg_keep") return enqueue(f, given, [=](void** kept) { keep(shape[1], kept); });
   if (simulate && f->name != "gpudbg_compare") return (CUresult)simulate(f->module->image, f->name.c_str(), shape.data(), given);
   return launch(f, shape[0], shape[3], given);
 }
@@ -122,7 +148,7 @@ static CUresult run(CUfunction f, int threads, void** given) {
 
 static CUresult launch(CUfunction f, unsigned blocks, unsigned threads, void** given) {
   if (!blocks || threads > 1024) return CUDA_ERROR_INVALID_VALUE;
-  if (!capturing) return sticky ? sticky : run(f, blocks * threads, given);
+  if (!capturing) return enqueue(f, given, [=](void** kept) { run(f, blocks * threads, kept); });
   auto* node = capturing->nodes.emplace_back(new CUgraphNode_st{{f, blocks, 1, 1, threads, 1, 1}});
   for (size_t at = 0; at < f->sizes.size(); at++) node->arguments.emplace_back((char*)given[at], f->sizes[at]);
   for (Bytes& each : node->arguments) node->pointers.push_back(each.data());
@@ -147,6 +173,7 @@ void stand_in_adopt(Word address, size_t size) {
   allocations[address] = size;
 }
 int stand_in_stream_waits() { return waits; }
+int stand_in_launches_and_events() { return launches + events; }
 int stand_in_has_subscriber() { return callback != nullptr; }
 
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle) { return enabled.clear(), callback = nullptr, CUPTI_SUCCESS; }
@@ -175,12 +202,12 @@ CUresult cuDeviceGetName(char* name, int, CUdevice) { return strcpy(name, "stand
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice) {
   return *value = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : 0, OK;
 }
-CUresult cuCtxSynchronize() { return sticky; }
-CUresult cuStreamQuery(CUstream) { return waits++, sticky; }
+CUresult cuCtxSynchronize() { return drained(); }
+CUresult cuStreamQuery(CUstream) { return waits++, drained(); }
 CUresult cuCtxGetCurrent(CUcontext* context) { return *context = (CUcontext)1, OK; }
 CUresult cuEventCreate(CUevent* event, unsigned) { return *event = (CUevent)1, OK; }
-CUresult cuEventRecord(CUevent, CUstream) { return sticky; }
-CUresult cuEventQuery(CUevent) { return sticky; }
+CUresult cuEventRecord(CUevent, CUstream) { return events++, sticky; }
+CUresult cuEventQuery(CUevent) { return events++, drained(); }
 
 // Allocations lie together, far from where the system puts libraries, as a GPU's do.
 static CUresult allocate_next(CUdeviceptr* address, size_t size) {
@@ -192,7 +219,7 @@ static CUresult allocate_next(CUdeviceptr* address, size_t size) {
 CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
   TRACED(cuMemAlloc_v2, { return allocate_next(p.dptr, p.bytesize); }, address, size);
 }
-CUresult cuMemFree(CUdeviceptr address) { return allocations.erase(address), OK; }
+CUresult cuMemFree(CUdeviceptr address) { TRACED(cuMemFree_v2, { return (drained(), allocations.erase(p.dptr), OK); }, address); }
 CUresult cuMemHostAlloc(void** address, size_t size, unsigned) { return allocate(address, size); }
 CUresult cuMemAddressReserve(CUdeviceptr* address, size_t size, size_t, CUdeviceptr at, unsigned long long) {
   return allocate(address, size, at);
@@ -210,13 +237,14 @@ CUresult cuMemGetAddressRange(CUdeviceptr* start, size_t* size, CUdeviceptr addr
   return std::tie(*start, *size) = *--allocations.upper_bound(address), OK;
 }
 CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t size) {
-  return sticky ? sticky : is_mapped((void*)from, size) ? (memcpy(to, (void*)from, size), OK) : CUDA_ERROR_INVALID_VALUE;
+  return drained() ? sticky : is_mapped((void*)from, size) ? (memcpy(to, (void*)from, size), OK) : CUDA_ERROR_INVALID_VALUE;
 }
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t size) {
+  drained();
   return is_mapped((void*)to, size) ? (memcpy((void*)to, from, size), OK) : CUDA_ERROR_INVALID_VALUE;
 }
 CUresult cuMemsetD8(CUdeviceptr to, unsigned char value, size_t size) {
-  TRACED(cuMemsetD8_v2, { return is_mapped((void*)to, size) ? (memset((void*)to, p.uc, size), OK) : CUDA_ERROR_INVALID_VALUE; },
+  TRACED(cuMemsetD8_v2, { return (drained(), is_mapped((void*)to, size)) ? (memset((void*)to, p.uc, size), OK) : CUDA_ERROR_INVALID_VALUE; },
          to, value, size);
 }
 
@@ -233,6 +261,8 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   std::vector<size_t> sizes = {16};
   if (strstr(name, "shrink")) sizes = {8, 8};
   if (strstr(name, "normalise")) sizes = {8, 8, 8};
+  if (strstr(name, "gpudbg_compare")) sizes = {8, 8, 8, 8, 4, 256};
+  if (strstr(name, "gpudbg_keep")) sizes = {1024, 8, 4, 256, 4, 8, 8};
   if (size_t given[64]; sizes_of && !strstr(name, "gpudbg_")) sizes.assign(given, given + sizes_of(module->image, name, given));
   return *function = new CUfunc_st{name, module, sizes}, OK;
 }

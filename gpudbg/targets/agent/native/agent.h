@@ -167,6 +167,9 @@ CUresult test_windows(const Launch& launch, bool& matched);
 bool begin_deferred(const Launch& launch);
 void end_deferred(const Launch& launch, CUresult result);
 void settle_deferred();
+void test_open_launch();
+void note_other_call(bool has_returned);
+void forget_other_calls();
 
 // python.cpp. A thread gives up Python's lock while it waits for gpudbg, or for a thread that does.
 class WithoutGil {

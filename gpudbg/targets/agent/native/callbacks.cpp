@@ -11,6 +11,7 @@ namespace gpudbg {
 using Handler = void (*)(const ApiCall& call, const std::string& name);
 
 static Handler handlers[kCallbackIds];
+static bool ends_open_launch[kCallbackIds];
 static std::string* names[kCallbackIds];
 static bool reports_failures = false;
 static auto& graphs = *new std::map<void*, std::unique_ptr<GraphCopy>>;
@@ -72,7 +73,8 @@ static void on_launch(const ApiCall& call, const std::string& name) {
   launch.stream = stream_meant(launch.stream, name);
   if (!launch.handle || is_being_captured(launch.stream)) return;
   Watch watch = before_launch(launch, pointers, extra);
-  if (watch != Watch::kNothing) pending = new Watched{std::unique_lock(state().turn), std::move(launch), watch};
+  if (watch == Watch::kNothing) test_open_launch();
+  else pending = new Watched{std::unique_lock(state().turn), std::move(launch), watch};
 }
 
 static std::map<void*, Image>& images_for(const std::string& name) {
@@ -146,6 +148,15 @@ static Handler handler_for(const std::string& name) {
   return nullptr;
 }
 
+// Frameworks make these calls all the time. They queue no work, wait for none and free nothing.
+static bool is_harmless(const std::string& name) {
+  for (const char* part : {"Get", "Current", "Occupancy", "IsCapturing", "CaptureMode", "cuFuncSet", "cuKernelSet",
+                           "TensorMapEncode"}) {
+    if (has(name, part)) return true;
+  }
+  return false;
+}
+
 // Stops in a function that gpudbg has named. Its answer is added to the second parameter, an allocation's size.
 static void report_call(const ApiCall& call, const std::string& name) {
   if (!state().reported.count(name)) return;
@@ -187,7 +198,8 @@ static void on_call(void*, int domain, uint32_t id, const ApiCall* call) {
   int programs_errno = errno;
   is_inside = true;
   try {
-    if (is_known) on_driver_call(*call, handler, *names[id]);
+    if (is_known && state().defers && ends_open_launch[id]) note_other_call(call->has_returned);
+    if (is_known && (handler || !state().is_in_process)) on_driver_call(*call, handler, *names[id]);
     if (reports_failures) report_failure(*call);
   } catch (...) {
     disconnect();
@@ -211,8 +223,10 @@ static std::string subscribe(const char* path, void*& cupti, void*& subscriber) 
     if (!knows_names && !call_with_words(dlsym(cupti, "cuptiGetCallbackName"), kDriverDomain, id, &name) && name) {
       names[id] = new std::string(name);
       handlers[id] = handler_for(name);
+      ends_open_launch[id] = handlers[id] != on_launch && !is_harmless(name);
     }
-    if (handlers[id]) call_with_words(dlsym(cupti, "cuptiEnableCallback"), 1, subscriber, kDriverDomain, id);
+    bool is_wanted = handlers[id] || (state().defers && ends_open_launch[id]);
+    if (is_wanted) call_with_words(dlsym(cupti, "cuptiEnableCallback"), 1, subscriber, kDriverDomain, id);
   }
   knows_names = true;
   return "";

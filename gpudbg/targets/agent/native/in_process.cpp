@@ -26,6 +26,7 @@ ENTRY const char* gpudbg_attach(const char* cupti_path, void* python_thread, int
   static auto& problem = *new std::string;
   state().python_thread = python_thread, state().defers = defers, state().tests_have_ended = false;
   *state().counts = {};
+  forget_other_calls();
   problem = subscribe(cupti_path, cupti_library, cupti_subscriber);
   state().is_detached = !problem.empty();
   return problem.c_str();
@@ -36,7 +37,9 @@ ENTRY void gpudbg_detach() {
   {
     std::lock_guard turn(state().turn);
     RelaxedCapture relaxed;
+    bool was_inside = std::exchange(is_inside, true);
     settle_deferred();
+    is_inside = was_inside;
     state().is_detached = true;
     // Until the next time, modules may go and others get their handles.
     for (auto& [handle, kernel] : std::exchange(state().by_handle, {})) state().earlier[handle] = kernel;

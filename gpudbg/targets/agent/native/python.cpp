@@ -52,8 +52,10 @@ static PythonLine users_line_in(void* thread) {
 PythonLine python_line() {
   if (!state().is_in_process) return {};
   int before = PYTHON(int, PyGILState_Ensure);
+  bool collects = PYTHON(int, PyGC_Disable);  // A collection could free an open launch's memory unseen.
   PythonLine found = users_line_in(PYTHON(void*, PyThreadState_Get));
   if (!found.file) found = users_line_in(state().python_thread);
+  if (collects) PYTHON(int, PyGC_Enable);
   PYTHON(void, PyGILState_Release, before);
   return found;
 }

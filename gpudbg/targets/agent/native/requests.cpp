@@ -133,6 +133,7 @@ static void send_caller() {
 
 Word stop(const std::string& event) {
   std::lock_guard turn(state().turn);
+  test_open_launch();  // gpudbg's calls are not followed, and one of them may free memory.
   WithoutGil waiting;
   send_line(event);
   for (std::string line, verb; receive_line(line);) {

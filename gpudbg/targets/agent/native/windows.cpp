@@ -57,6 +57,7 @@ static std::vector<Word> pointers_of(const Launch& launch) {
     }
   }
   std::sort(pointers.begin(), pointers.end());
+  pointers.erase(std::unique(pointers.begin(), pointers.end()), pointers.end());
   return pointers;
 }
 

@@ -87,14 +87,22 @@ def joined(members: Mapping[str, Array], rank: int) -> Array:
 
 
 @cache
+def is_known(dtype: DType) -> bool:
+    """Says whether it is one of NAMES. NumPy works a dtype's name out each time, so these answers are kept."""
+    return dtype.name in NAMES
+
+
+@cache
 def is_float(dtype: DType) -> bool:
     return "float" in dtype.name
 
 
+@cache
 def is_integer(dtype: DType) -> bool:
     return "int" in dtype.name or dtype.kind == "b"
 
 
+@cache
 def bit_width(dtype: DType) -> int:
     return 4 if dtype.name in _PACKED else 8 * dtype.itemsize
 

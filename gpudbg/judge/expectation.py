@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -93,7 +94,7 @@ class VisitModel:
         found = _placement(
             buffer, stored.shape, reading.space, self.model.launch.wave_size, logical_shape, stored.dtype
         )
-        is_tile = logical_shape is not None and len(logical_shape) > 1 and np.prod(logical_shape) == stored.size
+        is_tile = logical_shape is not None and len(logical_shape) > 1 and math.prod(logical_shape) == stored.size
         if found is None and logical_shape and stored.ndim == 1 and is_tile:
             return Placement(logical_shape, np.arange(stored.size))
         return found

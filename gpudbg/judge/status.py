@@ -56,7 +56,7 @@ def compare_reading(
     errors: ModelErrors | None,
 ) -> Judged:
     actual = subject.reading.values
-    if expected.dtype.name not in dtypes.NAMES:
+    if not dtypes.is_known(expected.dtype):
         expected = dtypes.widen(expected)
     cells = both(due_cells(subject, judged), subject.reading.valid)
     result = compare(

@@ -70,6 +70,7 @@ class Model:
         self._structs: dict[str, list[Tensor]] = {}
         for tensor in (each for each in cache.recipe.tensors if each.member):
             self._structs.setdefault(tensor.whole_name, []).append(tensor)
+        self._uses: dict[str, tuple[str, ...]] = {}
         self._is_patched = False
         self._given = {**cache.definitions, **cache.recipe.params, **launch.scalars}
         self._builtins = {"np": np, "tile": names.tile, "load": cache.load}
@@ -79,8 +80,11 @@ class Model:
         self._observer: operations.Observer | None = None
 
     def uses(self, text: str) -> tuple[str, ...]:
-        used = syntax.free_names(text)
-        return tuple(sorted(used & self.tensors | {each.name for name in used for each in self._structs.get(name, ())}))
+        if text not in self._uses:
+            used = syntax.free_names(text)
+            members = {each.name for name in used for each in self._structs.get(name, ())}
+            self._uses[text] = tuple(sorted(used & self.tensors | members))
+        return self._uses[text]
 
     def uses_data(self, text: str) -> bool:
         """Whether its value may depend on the inputs, rather than only on the launch and the visit."""

@@ -15,13 +15,13 @@ DOUBT = (
 )
 _HASH_MULTIPLIER = 1 << 16
 """A factor this large overflows 32 bits on purpose."""
-_NARROW_TYPES = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32)}
+_NARROW_TYPES = {dtypes.parse(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32)}
 
 
 def narrow_integers(model: Model, text: str) -> dict[str, Array]:
     """Returns the integer tensors of fewer than 64 bits that the expression uses, in their own dtypes."""
     readings = ((name, model.run.at_launch.get(name)) for name in model.uses(text))
-    found = {name: one.values.view() for name, one in readings if one and one.values.dtype.name in _NARROW_TYPES}
+    found = {name: one.values.view() for name, one in readings if one and one.values.dtype in _NARROW_TYPES}
     for values in found.values():
         values.flags.writeable = False
     return found

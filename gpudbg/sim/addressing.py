@@ -114,7 +114,7 @@ class OperandMemory:
             base = registers[operation.address[0]]
             addresses = (base + self.offset if operation.offset else base).astype(np.uint64, copy=False)[:, None]
         addresses = addresses if active.is_all else addresses[active.index]
-        if operation.spread and operation.spread.require:
+        if operation.spread and operation.spread.require and not self.addressing.machine.forgives:
             operation.spread.require(addresses)
         return self.addressing.locate(addresses, active.index, self.size)
 

@@ -40,6 +40,14 @@ def test_the_first_wrong_tile_is_found_and_its_line_blamed(backend, tmp_path):
     assert {each.name for path in verdict.pipeline for each in path.stages if each.kind == "shared"} == {"shared"}
 
 
+@pytest.mark.slow
+def test_the_line_is_blamed_in_the_configuration_that_a_gpu_prefers_too(tmp_path):
+    recipe, source = copy_of_example(tmp_path, "--bug"), tmp_path / "matmul.py"
+    source.write_text(source.read_text().replace("(16, 32)", "(32, 16)"))
+    first = gpudbg.check(recipe, backend="sim", timeout=600, trace=True).blame[0]
+    assert "b_tile +=" in first.text and "`N` for `K`" in first.why, first
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_any_value_is_read_as_the_source_has_it_even_in_a_helper(backend, tmp_path):
     stage = """

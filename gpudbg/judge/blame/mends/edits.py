@@ -173,10 +173,12 @@ def _on_types(function: Callable[[Array, Array], Array], types: list[Any], one: 
     return function(one.view(types[0]), other.view(types[1]))
 
 
-def _in_reach(sites: Sites, site: Site, *, unused: bool) -> Iterator[OtherValue]:
+def _in_reach(sites: Sites, site: Site, *, unused: bool, arguments: bool = False) -> Iterator[OtherValue]:
     """Variables of the site's kind that have a value by then, one for each distinct value."""
     seen = set()
     for other in sites.others:
+        if arguments and not sites.is_argument(other.register):
+            continue  # Its value, such as the block's size, must not hide an argument that equals it.
         is_fit = other.kind == site.kind != "truth" and other.is_unused == unused and other.register != site.register
         is_visible = other.line is None or other.line.caller is None or other.line.caller == site.line.caller
         if is_fit and is_visible and other.first_step < site.steps[-1]:
@@ -212,8 +214,8 @@ def substitutions(sites: Sites, site: Site, *, unused: bool = False) -> Iterator
 def other_arguments(sites: Sites, site: Site) -> Iterator[Edit]:
     """One of the kernel's arguments for another, as `width` for `height`. It is a common slip, and cheap to try."""
     if site.position is not None and sites.is_argument(site.register):
-        for other in (*_in_reach(sites, site, unused=True), *_in_reach(sites, site, unused=False)):
-            if sites.is_argument(other.register):
+        for unused in (True, False):
+            for other in _in_reach(sites, site, unused=unused, arguments=True):
                 yield Edit(site, _in_place_of(site, other), USUAL, f"{other.name} for {site.name}")
 
 

@@ -45,10 +45,13 @@ _C_TYPES = {
     torch.float8_e5m2: "fp8_e5m2",
     torch.bool: "bool",
     torch.int8: "char",
-    torch.uint8: "char",
     torch.int16: "short",
     torch.int32: "int",
     torch.int64: "long",
+    torch.uint8: "unsigned char",
+    torch.uint16: "unsigned short",
+    torch.uint32: "unsigned int",
+    torch.uint64: "unsigned long",
 }
 _TESTED = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 

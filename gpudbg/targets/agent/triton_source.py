@@ -5,9 +5,11 @@ from __future__ import annotations
 import ast
 import contextlib
 import importlib.util
+import re
 import sys
 import tokenize
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,6 +28,9 @@ _SIGNATURE_TYPES = {
     c_type: {"f8E4M3FN": "fp8e4nv", "f8E5M2": "fp8e5"}.get(name, "fp" + name[1:] if name[0] == "f" else name)
     for name, c_type in TRITON_TYPES.items()
 }
+_SIGNLESS = ("*i8", "*i16", "*i32", "*i64")
+"""Triton's IR has no signs, so a pointer that was recorded as one of these may be to unsigned numbers."""
+_OPCODE = re.compile(r"^\s*(?:@\S+\s+)?([a-z][\w.:]*)\s.*;", re.MULTILINE)
 
 
 def with_triton_kernel(source: Path, flags: Sequence[str], launch: KernelLaunch, architecture: str) -> KernelLaunch:
@@ -34,6 +39,7 @@ def with_triton_kernel(source: Path, flags: Sequence[str], launch: KernelLaunch,
         raise ToolError(f"Triton is not installed, so {source.name} cannot be compiled", hint="pip install triton")
     import triton
     from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource
 
     if not launch.parameters or not all(name and kind for name, kind in launch.parameters):
         hint = "For a Triton kernel, give the .cubin in its cache. For another, give its .cu file."
@@ -42,16 +48,66 @@ def with_triton_kernel(source: Path, flags: Sequence[str], launch: KernelLaunch,
     options = {name: given.pop(name) for name in _OPTIONS if name in given and name not in kernel.arg_names}
     options |= {"num_warps": volume(launch.block) // launch.wave_size, "num_ctas": volume(launch.cluster or (1, 1, 1))}
     target = GPUTarget("cuda", int(architecture.rstrip("af")), launch.wave_size)
-    specialised = _specialised(kernel, launch, given)
-    try:
-        compiled = triton.compile(specialised, target, options)
-    except Exception as error:
-        raise ToolError(f"Triton cannot compile `{launch.kernel}`", place=str(source), detail=str(error)) from error
+    pointers = [name for name, kind in launch.parameters if name and kind.endswith("*")]
+    told = {name: _pointer_type(name, given.pop(name)) for name in pointers if name in given}
+    signature, constants, attributes = _specialised(kernel, launch, given)
+
+    def compiled_with(unsigned: Sequence[str]) -> Any:
+        types = signature | told | {name: signature[name].replace("i", "u") for name in unsigned}
+        try:
+            return triton.compile(ASTSource(kernel, types, constants, attributes), target, options)
+        except Exception as error:
+            raise ToolError(f"Triton cannot compile `{launch.kernel}`", place=str(source), detail=str(error)) from error
+
+    in_doubt = {name: kind for name, kind in signature.items() if kind in _SIGNLESS and name not in told}
+    compiled = _with_recorded_signs(compiled_with, in_doubt, launch.code or "")
     if compiled.metadata.num_warps != options["num_warps"]:
         raise InputError(f"`{launch.kernel}` now needs another block size", hint="Record the changed program.")
     return replace(
         launch, binary=compiled.asm["cubin"], code=compiled.asm["ptx"], dynamic_shared=compiled.metadata.shared
     )
+
+
+def _with_recorded_signs(compiled_with: Callable[[Sequence[str]], Any], in_doubt: dict[str, str], recorded: str) -> Any:
+    """Where the signs change the code, takes the build whose instructions for them are those of the recorded PTX."""
+    signed = compiled_with(())
+    builds = {signed.asm["ptx"]: signed}
+
+    def changes_the_code(unsigned: Sequence[str]) -> bool:
+        with contextlib.suppress(ToolError):  # Triton refuses a division with mixed signs.
+            build = compiled_with(unsigned)
+            return builds.setdefault(build.asm["ptx"], build) is not signed
+        return True
+
+    telling = [name for name in in_doubt if changes_the_code([name])]
+    if not telling:
+        return signed
+    changes_the_code(telling)
+    real, counts = _opcodes(recorded), {ptx: _opcodes(ptx) for ptx in builds}
+    varying = {name for one in counts.values() for other in counts.values() for name in one - other}
+    fitting = [ptx for ptx, own in counts.items() if all(own[name] == real[name] for name in varying)]
+    if len(fitting) == 1:
+        own = counts.pop(fitting[0])
+        # That the recording lacks an instruction proves nothing, since the edit may have brought that in.
+        if own == real or all(own - other for other in counts.values()):
+            return builds[fitting[0]]
+    name, bits = telling[0], in_doubt[telling[0]].removeprefix("*i")
+    raise InputError(
+        f"the recording does not show whether the numbers at {listing([f'`{each}`' for each in telling])} are signed",
+        hint=f"Give each tensor's type, as in `--flag {name}=tl.int{bits}` or `--flag {name}=tl.uint{bits}`.",
+    )
+
+
+def _opcodes(ptx: str) -> Counter[str]:
+    return Counter(_OPCODE.findall(ptx))
+
+
+def _pointer_type(name: str, dtype: Any) -> str:
+    if not (parts := re.fullmatch(r"(u?)int(8|16|32|64)", str(dtype))):
+        raise InputError(
+            f"`{name}` is a pointer, and {dtype} is no type of integers", hint="Give one such as tl.uint8."
+        )
+    return f"*{parts[1] or 'i'}{parts[2]}"
 
 
 def _parsed(flag: str) -> tuple[str, Any]:
@@ -65,10 +121,8 @@ def _parsed(flag: str) -> tuple[str, Any]:
     )
 
 
-def _specialised(kernel: Any, launch: KernelLaunch, given: dict[str, Any]) -> Any:
+def _specialised(kernel: Any, launch: KernelLaunch, given: dict[str, Any]) -> tuple[dict[str, str], Any, Any]:
     """Takes the types and alignments from the recorded arguments. What Triton compiled in must be `given`."""
-    from triton.compiler import ASTSource
-
     recorded = {each.name: each for each in typed_arguments(launch.raw_arguments or (), launch.parameters)}
     if [name for name in kernel.arg_names if name in recorded] != list(recorded):
         message = f"`{launch.kernel}` no longer takes {listing([f'`{name}`' for name in recorded])}, in that order"
@@ -86,10 +140,13 @@ def _specialised(kernel: Any, launch: KernelLaunch, given: dict[str, Any]) -> An
     signature, attributes = dict.fromkeys(kernel.arg_names, "constexpr"), {}
     for name, argument in recorded.items():
         element = argument.type.removesuffix("*")
-        signature[name] = "*" * argument.pointer + _SIGNATURE_TYPES.get(element, element)
+        kind = _SIGNATURE_TYPES.get(bare := element.removeprefix("unsigned "), element)
+        declared = kernel.params[kernel.arg_names.index(name)].annotation_type
+        is_unsigned = bare != element or declared.lstrip("*k") == kind.replace("i", "u")
+        signature[name] = "*" * argument.pointer + (kind.replace("i", "u") if is_unsigned else kind)
         if type(argument.value) is int and argument.value % _ALIGNMENT == 0:
             attributes[(kernel.arg_names.index(name),)] = [["tt.divisibility", _ALIGNMENT]]
-    return ASTSource(kernel, signature, constants, attributes)
+    return signature, constants, attributes
 
 
 def _kernel_in(source: Path, name: str) -> Any:

@@ -22,6 +22,7 @@ MOST_BYTES = 8 << 30
 """Of the copies of memory. Beyond it the earliest launches are dropped."""
 
 _lowered = functools.lru_cache(maxsize=16)(front_ends.lower)
+_active: list[LaunchObserver] = []
 
 
 class LaunchObserver:
@@ -61,17 +62,23 @@ class LaunchObserver:
 
     @contextlib.contextmanager
     def active(self) -> Iterator[LaunchObserver]:
+        from triton.compiler import CompiledKernel
         from triton.runtime.autotuner import Autotuner
         from triton.runtime.jit import JITFunction
 
         with (
             compiling_for(self.arch) if self.arch else contextlib.nullcontext(),
             _around(JITFunction, "run", self._launch),
+            _around(CompiledKernel, "__getitem__", _runner),
             _around(Autotuner, "run", self._tune),
             _around(Autotuner, "_bench", self._try),
             self._around_inductor(),
         ):
-            yield self
+            _active.append(self)
+            try:
+                yield self
+            finally:
+                _active.remove(self)
 
     def _around_inductor(self) -> contextlib.AbstractContextManager[Any]:
         # The import takes seconds in a program that does not compile.
@@ -138,10 +145,9 @@ class LaunchObserver:
     def _launch(
         self, run: Callable[..., Any], function: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any
     ) -> Any:
-        import torch
         from torch.utils._python_dispatch import _disable_current_modes
 
-        if warmup or self._is_trial or (not self.arch and torch.cuda.is_current_stream_capturing()):
+        if warmup or self._passes_over():
             return run(function, *args, grid=grid, warmup=warmup, **kwargs)
         # The hooks, which may zero an output, must run once and before the memory is copied.
         for hook in function.pre_run_hooks:
@@ -162,11 +168,36 @@ class LaunchObserver:
                 )
                 launching(*args, grid=sizes, warmup=False, **kwargs, **more)
 
-            self._execute(launch, start)
-            if launch and self._keeps:
-                launch.note_changes()
-                self.on_launch(launch)
+            self._finish(launch, start)
         return compiled
+
+    def _launch_compiled(self, compiled: Any, grid: Any, args: Sequence[Any], run: Callable[[], None]) -> None:
+        """For `kernel.warmup(...)[grid](*args)`, which goes past the `JITFunction`."""
+        from torch.utils._python_dispatch import _disable_current_modes
+
+        function = compiled.src.fn
+
+        def start(observer: LaunchObserver | None = None, other: Any = None, **more: Any) -> None:
+            if observer is None:
+                return run()
+            names = {"num_warps", "num_ctas", "num_stages"} - {*function.arg_names}
+            options = {name: getattr(compiled.metadata, name) for name in names}
+            observer._launch(type(other).run.unobserved, other, *args, grid=grid, warmup=False, **options, **more)
+
+        with _disable_current_modes():
+            values = dict(zip(function.arg_names, args, strict=True))
+            self._finish(self._begin(function, compiled, grid, values) if all(grid) else None, start)
+
+    def _passes_over(self) -> bool:
+        import torch
+
+        return self._is_trial or (not self.arch and torch.cuda.is_current_stream_capturing())
+
+    def _finish(self, launch: TritonLaunch | None, start: Callable[..., None]) -> None:
+        self._execute(launch, start)
+        if launch and self._keeps:
+            launch.note_changes()
+            self.on_launch(launch)
 
     def _execute(self, launch: TritonLaunch | None, start: Callable[..., None]) -> None:
         if not self.arch:
@@ -198,6 +229,29 @@ class LaunchObserver:
         self.launches.append(launch)
         while len(self.launches) > 1 and sum(each.size for each in self.launches) > MOST_BYTES:
             self.unrecorded.append(f"`{self.launches.popleft().kernel}` ran before the last {MOST_BYTES >> 30} GiB")
+
+
+def _runner(runner_for: Callable[..., Any], compiled: Any, grid: Any) -> Callable[..., None]:
+    """A program may keep what `compiled[grid]` gives, so that looks for its observer at each call."""
+
+    def runner(*args: Any, stream: int | None = None) -> None:
+        import torch
+
+        names = getattr(getattr(compiled.src, "fn", None), "arg_names", None)  # One from IR has no function.
+        if not _active or names is None or len(names) != len(args) or _active[-1]._passes_over():
+            return runner_for(compiled, grid)(*args, stream=stream)  # type: ignore[no-any-return]
+
+        def run() -> None:
+            # The memory is copied on PyTorch's stream, which another does not wait for.
+            wait = (lambda: None) if stream is None else torch.cuda.synchronize
+            wait()
+            runner_for(compiled, grid)(*args, stream=stream)
+            wait()
+
+        _active[-1]._launch_compiled(compiled, tuple(grid[:3]), args, run)
+
+    compiled._init_handles()
+    return runner
 
 
 def _described(config: Any) -> str:

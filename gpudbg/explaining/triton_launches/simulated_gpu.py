@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,8 @@ _SHARED_KIB = {"sm_80": 163, "sm_86": 99, "sm_89": 99, "sm_90": 227, "gfx90a": 6
 """The most shared memory that a block may have, by the vendors' guides."""
 _PROCESSORS = 8
 """Persistent kernels size their grids by this. With few, a small problem still gives each block several tiles."""
+_REGISTERS = 64
+"""What a compiled kernel's `n_regs` says, which such kernels size their grids by too. Only a driver knows it."""
 _MARGIN = 1 << 20
 """Bytes round each tensor. As in PyTorch's pool, an access there does not fault, so the trace can explain it."""
 
@@ -61,6 +63,16 @@ class _Driver:
         import torch
 
         return torch.device("cpu")
+
+    def launcher_cls(self, source: Any, metadata: Any) -> Callable[..., None]:
+        def refuse(*_: Any) -> None:
+            raise ToolError(f"the simulator runs `{metadata.name}` only as `kernel[grid](...)`, and not by its `run`")
+
+        return refuse
+
+    def load_binary(self, *_: Any) -> tuple[None, None, int, int, int]:
+        """The module, the function, the registers, the spills, and the most threads."""
+        return None, None, _REGISTERS, 0, 1024
 
     def get_device_properties(self, device: object = None) -> dict[str, int]:
         shared = _SHARED_KIB[self.arch] << 10

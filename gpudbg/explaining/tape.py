@@ -106,7 +106,8 @@ class TapedReference:
         """Takes the first tensor that has an argument's values. A constant one would match by chance."""
         own = TensorView.of(tensor)
         copy = launch.storages.get(own.storage)
-        values = own.read(copy.before) if copy else tensor.detach()
+        # The agent's copies lie on the CPU, where a replay would round in another way.
+        values = own.read(copy.before).to(tensor.device) if copy else tensor.detach()
         if values.numel() < 2 or (view := find_view(launch, values, at_exit=False, own=own)) is None:
             return
         sharing = [name for name, each in launch.pointers.items() if each.storage == view.storage]

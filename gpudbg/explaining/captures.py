@@ -15,19 +15,24 @@ from msgspec import structs
 
 from gpudbg.arrayfiles.frameworks import to_numpy
 from gpudbg.capture.model import Capture, Finding, Launch, MemoryRange, Place, Reading, Recording, Run, TensorAddress
+from gpudbg.errors import GpudbgError
 from gpudbg.explaining.calls import gradient_of
 from gpudbg.explaining.roles import TensorRole, changed_cells
 from gpudbg.explaining.source_edits.api import Mended
 from gpudbg.explaining.triton_launches.launch import TritonLaunch
-from gpudbg.investigate.tracing import trace_capture
+from gpudbg.investigate.selection import corner_blocks
+from gpudbg.investigate.tracing import SECONDS_WHEN_RIGHT, trace_capture
 from gpudbg.judge.blame.leads import first_lines
 from gpudbg.judge.comparison.tolerance import Tolerance
 from gpudbg.judge.runs import Judge
 from gpudbg.judge.sequence import status_of
+from gpudbg.judge.trace.memory import dispatch_of, tensor_cells
 from gpudbg.judge.verdicts.conclusion import conclude
 from gpudbg.recipe.schema import ProgramTable, Recipe, Tensor
 from gpudbg.reference.protocol import Reference
+from gpudbg.sim.executor import Limits, simulate
 from gpudbg.sim.front_ends import source_files
+from gpudbg.sim.operations import Atomic
 from gpudbg.targets.gdb_program import is_users_file
 
 _COMPILERS = ("triton", "torch", "cupy", "numba", "numba_cuda")
@@ -99,6 +104,23 @@ def trace(
     assert run.recording
     run.recording = replace(run.recording, memory=kept)
     capture.verdict = conclude(capture)
+
+
+def may_read(run: Run, name: str) -> bool:
+    """Says no if the grid's first and last blocks write wrong cells of an output, and read nothing of it."""
+    assert run.launch
+    tensor, finding = tensor_cells(run)[name], run.at_exit[name].finding
+    assert finding and finding.wrong is not None
+    try:
+        trace = simulate(dispatch_of(run), corner_blocks(run.launch.grid)[:2], Limits(SECONDS_WHEN_RIGHT))
+    except GpudbgError:
+        return True
+    if trace.ending.kind != "finished" or not (tensor.written(trace) & finding.wrong).any():
+        return True
+    start = trace.memory.location(tensor.address)
+    updates = (access for step, access in trace.writes.items() if isinstance(trace.operation(step), Atomic))
+    accesses = (*trace.reads.values(), *updates)
+    return any(((start <= each.locations) & (each.locations < start + tensor.size)).any() for each in accesses)
 
 
 def user_sources(launch: TritonLaunch) -> dict[str, str]:

@@ -174,9 +174,8 @@ class CallInquiry:
             finding.patterns = (Pattern("wrong-stride", stride.sentence),)
             self._strides.setdefault(launch, stride)
         else:
-            finding.patterns = tuple(
-                diagnose(replace(evidence, before=run.at_launch[name].values, judged=finding.judged))
-            )
+            evidence = replace(evidence, before=run.at_launch[name].values, judged=finding.judged)
+            finding.patterns = tuple(diagnose(replace(evidence, may_read_before=lambda: captures.may_read(run, name))))
 
     def _of_launch(self, launch: TritonLaunch, capture: Capture, verdict: Verdict, seconds: float) -> Explanation:
         """The verdict when this launch left an output wrong."""

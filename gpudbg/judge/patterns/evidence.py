@@ -53,6 +53,8 @@ class Evidence:
     """Of a tensor whose recipe gives them."""
     before: Array | None = None
     """What the cells held before: a tensor at launch, or a buffer at its last visit."""
+    may_read_before: Callable[[], bool] = lambda: True
+    """False if the kernel never reads those values. Is asked only when they fit, since it may take a simulation."""
     poisoned: Mask | None = None
     """From a poison run: the cells whose bytes were all still 0xFF."""
     elsewhere: Callable[[], Iterable[tuple[str, Array]]] = tuple

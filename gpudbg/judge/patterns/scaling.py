@@ -33,6 +33,8 @@ def added_to_old(diff: ArrayDiff) -> Iterator[Pattern]:
 
         gain = 1 + abs(times) * float(np.abs(was).mean() / (np.abs(diff.wanted).mean() or 1))
         if _improves(diff, predict(diff.sample)) and diff.holds(predict, diff.computed(gain)):
+            if not diff.evidence.may_read_before():
+                return  # New memory may hold the differences that an earlier comparison of these very arrays left.
             if times == 1:
                 yield Pattern("added-to-old", "the result was added to what was there before: it is not cleared first")
             else:
@@ -48,6 +50,7 @@ def scaled_or_offset(diff: ArrayDiff) -> Iterator[Pattern]:
         # One value, in however many cells, fits any factor or offset. Only a plain ratio means something.
         is_plain = factor and any(abs(size - np.rint(size)) < 1e-6 < size for size in (abs(factor), 1 / abs(factor)))
         factor, offset = factor if is_plain else None, None
+        factor = None if _only_signs_can_be_wrong(diff) else factor
     # Values that vary little fit both.
     if factor and offset and _size(diff.got - offset - diff.wanted) < _size(diff.got - factor * diff.wanted):
         factor = None
@@ -60,6 +63,14 @@ def scaled_or_offset(diff: ArrayDiff) -> Iterator[Pattern]:
             yield Pattern("unclassified", f"no known pattern fits; every wrong value is off by {show(offset)}")
     elif pattern := _scaled_by_line(diff):
         yield pattern
+
+
+def _only_signs_can_be_wrong(diff: ArrayDiff) -> bool:
+    """Among values that are all +1 or -1, a misplaced one is a negated one. That means something only if all are."""
+    judged = diff.evidence.judged
+    values = np.unique(np.concatenate([numbers(diff.anywhere.of(diff.expected)), diff.wanted]))
+    is_all_wrong = diff.count == (diff.wrong.size if judged is None else np.count_nonzero(diff.matrix(judged)))
+    return values.size == 2 and values[0] == -values[1] and not is_all_wrong
 
 
 def scaled_in_every_visit(diff: ArrayDiff) -> Iterator[Pattern]:

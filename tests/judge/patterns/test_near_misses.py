@@ -56,3 +56,10 @@ def test_an_edge_of_zeros_may_cross_a_patch_that_should_be_zero():
 def test_what_a_shift_or_a_cast_explains_only_in_part(actual, expected, kind, words):
     best = verdict(actual, expected).patterns[0]
     assert best.kind == kind and words in best.message
+
+
+def test_among_values_of_one_size_a_wrong_sign_means_something_only_everywhere():
+    signs = np.sign(E)
+    assert verdict(signs[:, np.arange(128) ^ 5], signs).patterns[0].kind in ("permuted", "swizzled")
+    assert verdict(np.sign(E[::-1] * JUNK), signs).patterns[0].kind == "unclassified"
+    assert "wrong sign" in verdict(-signs, signs).patterns[0].message

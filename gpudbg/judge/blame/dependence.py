@@ -60,18 +60,19 @@ def mismatches(scene: Scene, probe: ModelProbe, made: CellSlice) -> list[Mismatc
                 missing = probe.first_used(made.cell, tensor.name, made.inputs(tensor, felt=False))
             likely = _likely_extras(tensor, used, missing)
             extra = next((cell for cell in likely if probe.unused(made.cell, tensor.name, [cell])), None)
-            if extra is not None and missing is None and not _kernel_responds(scene, made, tensor, extra):
+            if extra is not None and missing is None and not _kernel_responds(scene, probe, made, tensor, extra):
                 extra = None
         if extra is not None or missing is not None:
             found.append(Mismatch(tensor, extra, missing, used))
     return found
 
 
-def _kernel_responds(scene: Scene, made: CellSlice, tensor: TensorCells, cell: int) -> bool:
+def _kernel_responds(scene: Scene, probe: ModelProbe, made: CellSlice, tensor: TensorCells, cell: int) -> bool:
     """An input may be in the slice and still cancel out, as the score does in a softmax of one element."""
     trace = scene.trace
     if len(trace) > MOST_STEPS_TO_REPEAT:
-        return True
+        # Where the model's cell responds to none of the tensor, it cancels out there too.
+        return probe.first_used(made.cell, tensor.name, ()) is not None
     dispatch, (location, size) = trace.team.dispatch, scene.location(tensor, cell)
     before = trace.memory.at_launch()[location : location + size].view(tensor.dtype)
     with np.errstate(all="ignore"):

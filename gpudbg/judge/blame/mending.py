@@ -138,9 +138,15 @@ def _definitions(steering: Steering, trial: Trial, most: int) -> Iterator[Lead]:
         context = steering.scene.context(site.line.file)
         origins = context.origins(site.line.line, site.name.strip("`")) if site.position is not None else []
         if len(origins) == 1 and origins[0].line != site.line.line:
-            why = f"With {edit.words} on line {site.line.line}, every wrong cell that was traced would be right."
+            why = f"With {edit.words} {_place(site.line)}, every wrong cell that was traced would be right."
             line = replace(site.line, line=origins[0].line)
             yield Lead(line, _weight(trial, most) * DEFINES, f"{why} This line sets {site.name}.")
+
+
+def _place(line: ops.SourceLine, name: str = "") -> str:
+    """A Python kernel has only an optimised build, whose lines share instructions. Its source would need more edits."""
+    name = name or f"line {line.line}"
+    return f"in the code compiled from {name}" if line.file.endswith(".py") else f"on {name}"
 
 
 def _weight(trial: Trial, most_mended: int) -> float:
@@ -166,8 +172,8 @@ def _of_trial(
             f"{plural(trial.mended, 'wrong cell')} would be right" if trial.mended else "the errors would be smaller"
         )
     mend = (min(edit.plausibility, FITTED) if edit.solved else edit.plausibility) * trial.is_whole
-    yield Lead(line, weight, f"With {edit.words} on this line, {result}.", mend)
-    why, context = f"With {edit.words} on line {line.line}, {result}.", steering.scene.context(line.file)
+    yield Lead(line, weight, f"With {edit.words} {_place(line, 'this line')}, {result}.", mend)
+    why, context = f"With {edit.words} {_place(line)}, {result}.", steering.scene.context(line.file)
     for other, share in steering.name_lines(line, context.names(line.line), deepest=1).items():
         if edit.is_of_type and _INTEGER_TYPE.search(context.text(other.line)):
             yield Lead(other, weight * RETYPES, f"{why} This line chooses that type.")

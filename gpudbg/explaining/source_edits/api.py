@@ -41,6 +41,8 @@ def mend_own_outputs(
 ) -> Mended:
     """For a launch that wrote the `targets` itself. `tensors` are its arguments, by the names that the user knows."""
     storages = {each.view.storage for each in targets}
+    # An argument that is changed in place and returned is two outputs, whose cells must not count twice.
+    targets = list({each.view: each for each in sorted(targets, key=lambda each: each.wrong.any())}.values())
     return _search(lambda: OwnOutputs(Evaluator(launch, storages), targets), tensors, seconds, WORK)
 
 

@@ -100,6 +100,16 @@ class WantedOutput:
         middle = float(np.median(ratios))
         return middle if np.median(abs(ratios - middle)) < 0.02 * min(abs(middle), abs(middle - 1)) else None
 
+    def has_scaled_rows(self) -> bool:
+        """Says whether a factor for each row takes most of the error away, as after a division by the wrong sum."""
+        width = self.view.shape[-1] if self.view.shape else 1
+        rows = np.flatnonzero(self.wrong.reshape(-1, width).any(axis=1)) if self.wrong.any() else np.zeros(0, int)
+        rows = rows[:: rows.size * width // (16 * _SAMPLE) + 1]
+        real, expected = (each.reshape(-1, width)[rows].astype(np.float64) for each in (self.real, self.expected))
+        factors = (real * expected).sum(axis=1) / (expected**2).sum(axis=1)
+        left = abs(real - np.nan_to_num(factors)[:, None] * expected).sum()
+        return width >= 8 and bool(left < min(abs(real - expected).sum(), abs(real).sum()) / 8)
+
     def agreement(self, cells: Array, values: Array, *, is_undefined: bool) -> tuple[int, int]:
         """Counts the wrong cells that have the kernel's own values, and all that either has wrong."""
         expected, real, ours = (each.astype(np.float64) for each in (self.expected[cells], self.real[cells], values))
@@ -188,10 +198,20 @@ class OwnOutputs:
                     if number or variant.grid:
                         return replace(score, mended_at_first=self._of_first.left > 0), 0.0
                     return score, score.progress_from(self._of_first)
+                if not number and self._only_overwrites():
+                    return Score(), 0.0
             score = self._score(self._judged_cells())
             return score, score.progress_from(self._of_all) if memory.strays <= self._strays else 0.0
         finally:
             memory.undo()
+
+    def _only_overwrites(self) -> bool:
+        """Says whether the edit has turned a store onto another's cells. That hides the fault, and may be a race."""
+        stores = len(self.evaluator.memory.writes)
+        return not self._is_racy and stores <= self._stores_of_first and self._writes_twice()
+
+    def _writes_twice(self) -> bool:
+        return not self.evaluator.memory.has_atomics and any(np.unique(at).size < at.size for _, at in self._written(0))
 
     def _survey(self) -> Iterator[tuple[Dim3, tuple[bool, int]]]:
         """Yields programs, with whether each writes a wrong cell, and its work."""
@@ -222,11 +242,11 @@ class OwnOutputs:
             for number, program in enumerate(self.programs):
                 evaluator.run(program, AS_IT_IS, self._most_work, watch=number < WATCHED_PROGRAMS)
                 if not number:
-                    self._of_first = self._score(self._written(0))
+                    self._of_first, self._stores_of_first = self._score(self._written(0)), len(memory.writes)
             self._of_all = self._score(self._judged_cells())
             self._strays = memory.strays
             # What is read from outside a tensor, or is written twice, need not come out as it did in the real launch.
-            is_racy = not memory.has_atomics and any(np.unique(at).size < at.size for _, at in self._written(0))
+            self._is_racy = is_racy = self._writes_twice()
             found = [
                 target.agreement(cells, self._values(target, cells), is_undefined=is_racy or memory.strays > 0)
                 for target, cells in self._judged_cells()

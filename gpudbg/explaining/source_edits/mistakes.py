@@ -149,7 +149,7 @@ def substitutions(site: Expression) -> Meant:
     donors = site.around.donors if site.kind == "block" else site.around.fitting(site.shape, *kinds)
     for donor in donors:
         if donor.kind in kinds and (donor.kind == "block" or donor.shape == site.shape):
-            yield donor.text, _for(donor, USUAL if is_leaf else RARER if site.is_constant else RARE)
+            yield site.name_for(donor), _for(donor, USUAL if is_leaf else RARER if site.is_constant else RARE)
     for donor in site.around.donors if site.kind == "integer" and not site.shape else ():
         if donor.kind == "integer" and len(donor.shape) == 1 and isinstance(site.parent, ast.BinOp):
             yield donor.text, _for(donor, RARE)
@@ -278,6 +278,8 @@ def rescales(site: Expression) -> Meant:
     """The factor by which an online softmax updates what its loop carries."""
     if site.kind == "float" and site.text in site.around.statement.writes:
         rows = [each for each in site.around.fitting(site.shape, "float") if each.is_name]
+        powers = {name for each in walk(site.around.function.body) if "exp" in each.text for name in each.writes}
+        yield from ((f"{site.text} * {each.text}", USUAL) for each in rows if each.text.partition("[")[0] in powers)
         for one, other in itertools.permutations(rows, 2):
             for name in ("exp", "exp2") if one.shape == other.shape and len(set(one.shape) - {1}) < 2 else ():
                 yield f"{site.text} * tl.{name}({one.text} - {other.text})", USUAL

@@ -62,10 +62,14 @@ class EditSearch:
         if all(np.isfinite(each.real[each.wrong]).all() for each in self._goal.targets):
             statements = [each for each in statements if not each.only_steadies_a_softmax]
         self._try(of_launch(self._kernel))
-        for number, around in itertools.product(range(len(mistakes.ROUNDS)), statements):
+        # With large tiles the work runs out in the first round, so what the error points at goes before.
+        likely = _of_rows(statements) if any(each.has_scaled_rows() for each in self._goal.targets) else []
+        plan = (*itertools.product((0, 1), likely), *itertools.product(range(len(mistakes.ROUNDS)), statements))
+        for number, around in plan:
             count = len(self._mends)
             self._try(self._edits(around, number))
-            if len(self._mends) > count:
+            # The lines round a far-fetched mend would take the work that the others' likely edits need.
+            if any(mend.weight > mistakes.FAR_FETCHED for mend in self._mends[count:]):
                 self._try(self._elsewhere(max(self._mends[count:], key=lambda mend: mend.weight).edit, statements))
                 near = [each for each in statements if _adjoin(each, around)]
                 for later, other in itertools.product(range(len(mistakes.ROUNDS) - 1), near):
@@ -157,6 +161,15 @@ class EditSearch:
                 weight = mend.weight if edit.variant.texts else mistakes.FAR_FETCHED
                 more = next(work for least, work in AFTER_A_MEND.items() if weight > least)
                 self._limit = min(self._limit, evaluator.work + more)
+
+
+def _of_rows(statements: list[Surroundings]) -> list[Surroundings]:
+    """Gives those that compute one number for each row of a tile, from the last to the first."""
+    axes = {each: [len(site.shape) for site in each.sites if site.kind == "float"] for each in statements}
+    most = max(itertools.chain(*axes.values()), default=0)
+    return [
+        each for each in reversed(statements) if axes[each] and each.sites[0].kind == "float" and axes[each][0] < most
+    ]
 
 
 def _adjoin(one: Surroundings, other: Surroundings) -> bool:

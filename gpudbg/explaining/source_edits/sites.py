@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import copy
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -215,6 +216,21 @@ class Expression:
         statement = self.around.statement
         variant = EditedLaunch({statement: self.template.replace(HOLE, f"({new})")})
         return SourceEdit(variant, CodeLine(statement.file, self.node.lineno), plausibility, "", self, new)
+
+    def name_for(self, donor: Donor) -> str:
+        """Of the parameters that have a donor's value, gives the one that begins most like this: `stride_bk` for
+        `stride_bn`, though `stride_cm` is as large."""
+        variables, parameters = self.around.variables, self.around.function.signature.parameters
+        if donor.is_unused or donor.kind != "integer" or donor.shape or donor.text not in parameters:
+            return donor.text
+        key = fingerprint(self.around.values(donor.text) or ())
+        equal = (
+            name
+            for name in parameters
+            if type(variables[name]) is type(variables[donor.text])
+            and fingerprint(self.around.values(name) or ()) == key
+        )
+        return max(donor.text, *equal, key=lambda name: len(os.path.commonprefix([name, self.text])))  # noqa: RUF071
 
     def is_worth_trying(self, new: str) -> bool:
         """Says whether it gives values, on the samples, that neither the kernel nor an earlier edit gave."""

@@ -176,13 +176,15 @@ class Evaluator:
 
     def translated(self, value: Any) -> Any:
         """Gives what stands for one of Triton's objects here."""
-        from triton.language import constexpr, dtype
+        from triton.language import constexpr, core, dtype
         from triton.runtime.jit import JITFunction
 
         if isinstance(value, constexpr):
             return self.translated(value.value)
         if isinstance(value, ModuleType):
             return _Module(self, value)
+        if isinstance(value, type) and issubclass(value, getattr(core, "tensor_descriptor_base", ())):
+            return BlockPointer  # For `isinstance`, by which a kernel takes either a descriptor or a pointer.
         if isinstance(value, dtype):
             return dtypes.parse(_TYPE_NAMES.get(value.name, value.name))
         if str(getattr(value, "__module__", "")).partition(".")[0] == "triton" and (

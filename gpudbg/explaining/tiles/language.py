@@ -206,6 +206,10 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
         base, shape, strides, None, block_shape, padding_option
     ),
 }
+# Triton has most functions of a tile as its methods too: `x.split()`.
+for _name in (*_POINTWISE, "split", "broadcast_to", "expand_dims", "flip", "gather", "xor_sum", "associative_scan"):
+    if not hasattr(TileArray, _name):
+        setattr(TileArray, _name, FUNCTIONS[_name])
 BUILTINS: dict[str, Any] = {
     **{each.__name__: each for each in (float, int, len, isinstance, tuple, list)},
     "range": FUNCTIONS["range"],

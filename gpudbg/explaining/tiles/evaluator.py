@@ -204,6 +204,7 @@ class Evaluator:
     def _begin(self, program: Dim3, variant: EditedLaunch, most_work: float, *, watch: bool) -> None:
         self._program, self._texts, self._is_watching = program, variant.texts, watch
         self._grid, self._may_recall = variant.grid or self.launch.grid, variant.grid is None
+        self._has_other_arguments = bool(variant.arguments)
         self._limit, self._passes = self.work + most_work, Counter[KernelStatement]()
 
     def _block(self, function: KernelFunction, statements: list[KernelStatement], variables: Variables) -> bool:
@@ -255,10 +256,11 @@ class Evaluator:
             for name in statement.writes:
                 if type(variables.get(name)) in (int, float):  # Only an annotation keeps it a `constexpr`.
                     variables[name] = tile(variables[name])
-        if statement not in self._costs:
+        if (cost := self._costs.get(statement)) is None or self._has_other_arguments:  # They may size the tiles.
             cells = max(map(size_of, [*inputs, *map(variables.get, statement.writes)]), default=1)
-            self._costs[statement] = statement.calls * (WORK_OF_A_CALL + 2 * cells)
-        self.work += self._costs[statement]
+            cost = statement.calls * (WORK_OF_A_CALL + 2 * cells)
+            self._costs.setdefault(statement, cost)
+        self.work += cost
         if self._is_watching:
             self.stores.setdefault(statement, set()).update(each[0].storage for each in self.memory.writes[written:])
         if self._is_watching and effects == self.memory.effects and self._room > 0:

@@ -105,29 +105,46 @@ def _likely_extras(tensor: TensorCells, used: dict[int, Datum], missing: int | N
 def wrong_pair(scene: Scene, probe: ModelProbe, made: CellSlice) -> WrongPair | None:
     """Looks at some products of two inputs, spread over the slice."""
     pairs = list(_products(scene, made))
-    for product, factors in pairs[:: max(1, len(pairs) // PAIR_TRIES)][: PAIR_TRIES + 1]:
+    for product, (first, second) in pairs[:: max(1, len(pairs) // PAIR_TRIES)][: PAIR_TRIES + 1]:
+        factors = first[0], second[0]
         one, other = (_input_cell(scene, probe, factor) for factor in factors)
         if one and other and one != other and probe.combines(made.cell, one, other) is False:
             return WrongPair(product, factors)
     return None
 
 
-def _products(scene: Scene, made: CellSlice) -> Iterator[tuple[Datum, tuple[Datum, Datum]]]:
+def multiplied_again(scene: Scene, made: CellSlice, mismatch: Mismatch) -> tuple[int, list[list[Datum]]] | None:
+    """An input that is a factor more often than most, as when a stale tile is read, with its paths in order of time."""
+    cells = {leaf: cell for cell, leaf in mismatch.used.items()}
+    uses: dict[int, list[list[Datum]]] = {}
+    for product, ways in _products(scene, made):
+        for way in (each for each in ways if each[0] in cells):
+            uses.setdefault(cells[way[0]], []).append([*way, product])
+    usual = np.median([len(each) for each in uses.values()] or [0])
+    again = (cell for cell, each in uses.items() if len(each) > usual)
+    if (cell := min(again, key=lambda each: abs(each - (mismatch.missing or 0)), default=None)) is None:
+        return None
+    return cell, [[*way, *made.path(product)] for *way, product in sorted(uses[cell], key=lambda each: each[-1])]
+
+
+def _products(scene: Scene, made: CellSlice) -> Iterator[tuple[Datum, tuple[list[Datum], list[Datum]]]]:
+    """Each product of two inputs, with the copies that brought each of them."""
     for datum in made.felt:
         operation = None if datum.step == LAUNCH or datum.register == MEMORY else scene.trace.operation(datum.step)
         is_product = isinstance(operation, ops.Compute) and operation.meaning in ("mul", "fma")
         if (is_product or isinstance(operation, ops.MatrixProduct)) and (sources := made.sources.get(datum)):
-            one, other = (_copied_input(scene, made, each) for each in (sources[:2] if is_product else sources[-2:]))
+            one, other = (_copies_of_input(scene, made, each) for each in (sources[:2] if is_product else sources[-2:]))
             if one and other:
                 yield datum, (one, other)
 
 
-def _copied_input(scene: Scene, made: CellSlice, datum: Datum) -> Datum | None:
+def _copies_of_input(scene: Scene, made: CellSlice, datum: Datum) -> list[Datum]:
+    way = [datum]
     while datum.step != LAUNCH:
         if computes(scene.trace.operation(datum.step)) or len(made.sources.get(datum, ())) != 1:
-            return None
-        datum = made.sources[datum][0]
-    return datum if datum.register == MEMORY else None
+            return []
+        way.append(datum := made.sources[datum][0])
+    return way[::-1] if datum.register == MEMORY else []
 
 
 def _input_cell(scene: Scene, probe: ModelProbe, leaf: Datum) -> tuple[str, int] | None:

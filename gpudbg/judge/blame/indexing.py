@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from gpudbg.dtypes import Array
 from gpudbg.judge.blame import routes
-from gpudbg.judge.blame.dependence import Mismatch, WrongPair
+from gpudbg.judge.blame.dependence import Mismatch, WrongPair, multiplied_again
 from gpudbg.judge.blame.leads import Lead
 from gpudbg.judge.blame.left_behind import never_read_back
 from gpudbg.judge.blame.routes import Hop, Whereabouts
@@ -136,7 +136,9 @@ class Indexing:
         for hop, weight in zip(copies, weights, strict=True):
             found += self.leads.addressed(hop, weight, why)
         found += [lead for hop in copies[:1] for lead in self.leads.guarded(hop.number, UNLIKELY * 0.8, why)]
-        if user and (stuck == len(copies) > 1 or self._same_thread(lost, user)):
+        # A thread that only carried it to shared memory did not have it at hand.
+        is_unread = 0 < stuck < len(copies) and copies[stuck - 1].writes
+        if user and (stuck == len(copies) > 1 or (not is_unread and self._same_thread(lost, user))):
             found += self.leads.at(user, LIKELY, why)
         elif user and not isinstance(self.scene.trace.operation(user.step), ops.MatrixProduct):
             found += self.leads.at(user, UNLIKELY, why)
@@ -180,6 +182,12 @@ class Indexing:
         assert mismatch.missing is not None
         scene, missing = self.scene, mismatch.missing
         lost = self._follow(mismatch, missing)
+        if lost.steps and (again := multiplied_again(scene, self.made, mismatch)):
+            stale, (first, *_, last) = again
+            self.path = self.path or last
+            self.leads.right += self._copies(first)
+            why += f" It uses {cell_label(mismatch.tensor, stale)} more than once."
+            return self._astray(replace(mismatch, extra=stale), last, why)
         self.astray.append(Astray(self.made, mismatch.tensor, missing, lost, None, []))
         known = mismatch.used or self.made.inputs(mismatch.tensor, felt=False)
         path = self.made.path(known[min(known, key=lambda cell: abs(cell - missing))]) if known else []

@@ -138,15 +138,19 @@ def _definitions(steering: Steering, trial: Trial, most: int) -> Iterator[Lead]:
         context = steering.scene.context(site.line.file)
         origins = context.origins(site.line.line, site.name.strip("`")) if site.position is not None else []
         if len(origins) == 1 and origins[0].line != site.line.line:
-            why = f"With {edit.words} {_place(site.line)}, every wrong cell that was traced would be right."
+            why = f"With {edit.words} {_place(steering, site)}, every wrong cell that was traced would be right."
             line = replace(site.line, line=origins[0].line)
             yield Lead(line, _weight(trial, most) * DEFINES, f"{why} This line sets {site.name}.")
 
 
-def _place(line: ops.SourceLine, name: str = "") -> str:
-    """A Python kernel has only an optimised build, whose lines share instructions. Its source would need more edits."""
-    name = name or f"line {line.line}"
-    return f"in the code compiled from {name}" if line.file.endswith(".py") else f"on {name}"
+def _place(steering: Steering, site: Site, name: str = "") -> str:
+    """Says when an edit is not one of the text.
+
+    A Python kernel has only an optimised build, whose lines share instructions. Any compiler folds constants.
+    """
+    line, text = site.line, steering.scene.context(site.line.file).text(site.line.line)
+    name, is_folded = name or f"line {line.line}", site.constant and site.name.lstrip("-") not in _numbers_in(text)
+    return f"in the code compiled from {name}" if is_folded or line.file.endswith(".py") else f"on {name}"
 
 
 def _weight(trial: Trial, most_mended: int) -> float:
@@ -172,8 +176,8 @@ def _of_trial(
             f"{plural(trial.mended, 'wrong cell')} would be right" if trial.mended else "the errors would be smaller"
         )
     mend = (min(edit.plausibility, FITTED) if edit.solved else edit.plausibility) * trial.is_whole
-    yield Lead(line, weight, f"With {edit.words} {_place(line, 'this line')}, {result}.", mend)
-    why, context = f"With {edit.words} {_place(line)}, {result}.", steering.scene.context(line.file)
+    yield Lead(line, weight, f"With {edit.words} {_place(steering, edit.site, 'this line')}, {result}.", mend)
+    why, context = f"With {edit.words} {_place(steering, edit.site)}, {result}.", steering.scene.context(line.file)
     for other, share in steering.name_lines(line, context.names(line.line), deepest=1).items():
         if edit.is_of_type and _INTEGER_TYPE.search(context.text(other.line)):
             yield Lead(other, weight * RETYPES, f"{why} This line chooses that type.")
@@ -242,3 +246,7 @@ def trace_for_trials(traced: TracedRun, blocks: list[Dim3]) -> Trace | None:
         if trace.ending.kind == "finished" and search.WORK // search.work_of_a_variant(trace) >= FEWEST_EDITS:
             return trace
     return None
+
+
+def _numbers_in(text: str) -> set[str]:
+    return {f"{float(each):g}" for each in re.findall(r"(?<![\w.])(?:\d+\.?\d*|\.\d+)(?:e-?\d+)?", text)}

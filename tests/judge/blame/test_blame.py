@@ -15,6 +15,7 @@ MODELS = {
     "tail": "np.broadcast_to(x.sum(axis=1, keepdims=True), x.shape)",
     "formula": "(np.sqrt(x * x + 1) - 3) / (np.sqrt(x * x + 1) - x * 0.25) * (x * x)",
     "special_case": "3 * np.where(x < 0, np.expm1(x), x)",
+    "stale_slot": "np.broadcast_to((x * x).sum(axis=1, keepdims=True), x.shape)",
     "gather": "x[:, order]",
 }
 
@@ -48,6 +49,7 @@ def check(kernel, folder):
         ("guard", "Nothing writes y[0,39]."),
         ("gather", "y[0,1] is made from x[0,3], and the model uses x[0,7]."),
         ("swapped", "did reach tile["),
+        ("stale_slot", "more than once"),
         ("few_blocks", "Nothing writes y[3,8]. The grid has 4x1x1 blocks"),
     ],
 )
@@ -65,6 +67,10 @@ def test_an_edit_that_mends_the_output_is_told_at_its_line(kernel, edit, tmp_pat
     blamed = {each.line: each for each in check(kernel, tmp_path).blame}[line_of(f"// {kernel}")]
     assert blamed.text == " ".join(LINES[blamed.line - 1].split())
     assert edit in blamed.why and "would be right" in blamed.why
+
+
+def test_a_constant_that_the_line_does_not_show_is_told_as_the_compilers():
+    assert mending._numbers_in("if (count2 > 1) y = 0.50f * x[16];") == {"1", "0.5", "16"}
 
 
 def test_evenly_spread_weak_evidence_blames_no_line():

@@ -183,11 +183,11 @@ class Indexing:
         scene, missing = self.scene, mismatch.missing
         lost = self._follow(mismatch, missing)
         if lost.steps and (again := multiplied_again(scene, self.made, mismatch)):
-            stale, (first, *_, last) = again
-            self.path = self.path or last
-            self.leads.right += self._copies(first)
+            stale, (earliest, *_, latest) = again
+            self.path = self.path or latest
+            self.leads.right += self._copies(earliest)
             why += f" It uses {cell_label(mismatch.tensor, stale)} more than once."
-            return self._astray(replace(mismatch, extra=stale), last, why)
+            return self._astray(replace(mismatch, extra=stale), latest, why)
         self.astray.append(Astray(self.made, mismatch.tensor, missing, lost, None, []))
         known = mismatch.used or self.made.inputs(mismatch.tensor, felt=False)
         path = self.made.path(known[min(known, key=lambda cell: abs(cell - missing))]) if known else []

@@ -108,7 +108,7 @@ def test_scaled_rows_have_their_sums_tried_before_the_work_runs_out(monkeypatch)
 def lower_softmax_kernel(x_ptr, y_ptr):
     row, columns = tl.program_id(0), tl.arange(0, 32)
     x = tl.load(x_ptr + row * 32 + columns, mask=columns <= row, other=float("-inf"))
-    powers = tl.exp(x - tl.max(x, 0))
+    powers = tl.exp(x * 0.3 - tl.max(x, 0) * 0.3)
     tl.store(y_ptr + row * 32 + columns, powers / (tl.sum(powers, 0) + 1))
 
 
@@ -120,8 +120,8 @@ def test_an_input_that_cancels_out_in_the_model_too_is_no_evidence(monkeypatch):
     monkeypatch.setattr(inquiry, "mend_own_outputs", lambda *_: api.Mended())
     monkeypatch.setattr(dependence, "MOST_STEPS_TO_REPEAT", 0)
     monkeypatch.setattr(mending, "leads", lambda *_: [])
-    above = torch.ones(4, 32).triu(1) > 0
-    verdict = gpudbg.explain(function, lambda x: x.masked_fill(above, float("-inf")).softmax(-1), (randn(4, 32),))
+    above = torch.full((4, 32), float("-inf")).triu(1)
+    verdict = gpudbg.explain(function, lambda x: (0.3 * x + above).softmax(-1), (randn(4, 32),))
     assert verdict.blame and not any("does not use" in each.why for each in verdict.blame), verdict
 
 

@@ -151,6 +151,24 @@ def test_a_launch_costs_one_more_call_that_queues_work(program):
     )
 
 
+def test_the_driver_is_asked_about_an_address_again_only_when_memory_may_have_changed(program):
+    program("""
+        import ctypes as c, numpy as np
+        loop = Loop()
+        with pytest.raises(gpudbg.NonFiniteError, match="normalise"), gpudbg.watch():
+            loop.step(), loop.step(), loop.step(), loop.step()
+            before = cu.stand_in_range_queries()
+            loop.step(), loop.step()
+            assert cu.stand_in_range_queries() == before
+            first, negative = (loop.array(np.full(4096, -1, "f4")) for _ in range(2))
+            future = c.c_void_p(2 * negative.value - first.value)
+            arguments = (c.c_void_p * 3)(*map(c.addressof, (loop.x, negative, future)))
+            assert cu.cuLaunchKernel(loop.normalise, 0, 1, 1, 128, 1, 1, 0, None, arguments, None)
+            assert loop.array(np.ones(4096, "f4")).value == future.value
+            loop.launch(loop.normalise, loop.x, negative, future)
+    """)
+
+
 @pytest.mark.parametrize("lags", [False, True])
 def test_what_follows_a_launch_is_not_taken_for_its_work_and_does_not_hide_it(program, lags):
     program(f"""

@@ -232,7 +232,10 @@ CUresult cuMemMap(CUdeviceptr, size_t, size_t, CUmemGenericAllocationHandle, uns
 CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc* access, size_t) {
   return access->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE ? (allocations[address] = size, OK) : CUDA_ERROR_INVALID_VALUE;
 }
+static int range_queries;
+int stand_in_range_queries() { return range_queries; }
 CUresult cuMemGetAddressRange(CUdeviceptr* start, size_t* size, CUdeviceptr address) {
+  range_queries++;
   if (!is_mapped((void*)address, 1)) return CUDA_ERROR_NOT_FOUND;
   return std::tie(*start, *size) = *--allocations.upper_bound(address), OK;
 }

@@ -93,6 +93,9 @@ struct Image {
   std::string copy, path;
 };
 
+// What a call may do to the program's allocations.
+enum MemoryChange { kNoChange, kMayFree = 1, kMayAllocate = 2 };
+
 struct State {
   std::recursive_mutex turn;  // Held from a watched launch's start to its end, and through every stop.
   std::atomic<int> socket{-1};
@@ -105,6 +108,7 @@ struct State {
   std::map<std::string, Word> launches_by_symbol;  // They outlast the handles, which any unloading makes stale.
   std::map<void*, Image> modules, libraries;
   std::vector<Window> windows;
+  std::atomic<int> memory_changes{kNoChange};  // Since the last launch.
   std::set<std::string> reported;  // The driver's functions to stop in.
   std::set<std::string> gaps;
   bool tests_have_ended = false;
@@ -159,6 +163,7 @@ const Image* image_of(const Kernel& kernel);
 
 // windows.cpp
 Range allocation_at(Word address);
+bool resize_copies(Range& copies, Word size);
 Word choose_windows(const Launch& launch, bool& is_cut);
 bool copy_windows(const Launch& launch);
 CUresult test_windows(const Launch& launch, bool& matched);

@@ -12,6 +12,7 @@ using Handler = void (*)(const ApiCall& call, const std::string& name);
 
 static Handler handlers[kCallbackIds];
 static bool ends_open_launch[kCallbackIds];
+static MemoryChange memory_changes[kCallbackIds];
 static std::string* names[kCallbackIds];
 static bool reports_failures = false;
 static auto& graphs = *new std::map<void*, std::unique_ptr<GraphCopy>>;
@@ -157,6 +158,13 @@ static bool is_harmless(const std::string& name) {
   return false;
 }
 
+// For a call that is not harmless. A wait can make a pool give its memory back.
+static MemoryChange memory_change_of(const std::string& name) {
+  if (has(name, "Synchronize") || has(name, "Query")) return kMayFree;
+  if (!has(name, "Memcpy") && !has(name, "Memset")) return has(name, "Event") ? kNoChange : kMayAllocate;
+  return has(name, "Async") ? kNoChange : kMayFree;
+}
+
 // Stops in a function that gpudbg has named. Its answer is added to the second parameter, an allocation's size.
 static void report_call(const ApiCall& call, const std::string& name) {
   if (!state().reported.count(name)) return;
@@ -198,7 +206,10 @@ static void on_call(void*, int domain, uint32_t id, const ApiCall* call) {
   int programs_errno = errno;
   is_inside = true;
   try {
-    if (is_known && state().defers && ends_open_launch[id]) note_other_call(call->has_returned);
+    if (is_known && state().defers && ends_open_launch[id]) {
+      state().memory_changes |= memory_changes[id];
+      note_other_call(call->has_returned);
+    }
     if (is_known && (handler || !state().is_in_process)) on_driver_call(*call, handler, *names[id]);
     if (reports_failures) report_failure(*call);
   } catch (...) {
@@ -224,6 +235,7 @@ static std::string subscribe(const char* path, void*& cupti, void*& subscriber) 
       names[id] = new std::string(name);
       handlers[id] = handler_for(name);
       ends_open_launch[id] = handlers[id] != on_launch && !is_harmless(name);
+      memory_changes[id] = memory_change_of(name);
     }
     bool is_wanted = handlers[id] || (state().defers && ends_open_launch[id]);
     if (is_wanted) call_with_words(dlsym(cupti, "cuptiEnableCallback"), 1, subscriber, kDriverDomain, id);

@@ -160,11 +160,7 @@ static bool make_room(Range& copies, Word half) {
   if (2 * half <= copies.size) return true;
   Word size = Word{4} << 20;
   while (size < 2 * half) size *= 2;
-  if (copies.size) DRIVER(cuMemFree_v2, copies.address);
-  copies = {};
-  if (DRIVER(cuMemAlloc_v2, &copies.address, size)) return false;
-  copies.size = size;
-  return true;
+  return resize_copies(copies, size);
 }
 
 // Launches in another stream could write in this one's windows, so those end first.

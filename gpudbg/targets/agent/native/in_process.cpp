@@ -27,6 +27,7 @@ ENTRY const char* gpudbg_attach(const char* cupti_path, void* python_thread, int
   state().python_thread = python_thread, state().defers = defers, state().tests_have_ended = false;
   *state().counts = {};
   forget_other_calls();
+  state().memory_changes |= kMayAllocate;
   problem = subscribe(cupti_path, cupti_library, cupti_subscriber);
   state().is_detached = !problem.empty();
   return problem.c_str();

@@ -1,7 +1,9 @@
 // Tests on the device what a launch writes. The memory behind its pointers is copied first and compared afterwards,
 // because a framework's allocation also holds other tensors and old data, and only what changed is this launch's.
 #include <algorithm>
+#include <array>
 #include <chrono>
+#include <unordered_map>
 
 #include "agent.h"
 
@@ -11,6 +13,7 @@ extern "C" __attribute__((visibility("hidden"))) const char gpudbg_compare_ptx[]
 namespace gpudbg {
 
 constexpr Word kLargestWindow = Word{1} << 30, kLowestPointer = Word{1} << 32, kHighestPointer = Word{1} << 48;
+constexpr size_t kMostAnswers = 1 << 14;
 
 struct Workspace {
   CUfunction compare = nullptr;
@@ -46,6 +49,33 @@ Range allocation_at(Word address) {
   return found;
 }
 
+// A framework's arguments hold many stray words, and asking the driver about them all would double a launch's cost.
+// So the answers are kept, but only while every call that could change them is followed.
+static Range known_allocation_at(Word address) {
+  static auto& known = *new std::array<std::unordered_map<Word, Range>, 2>;
+  auto& [strays, pointers] = known;
+  if (state().memory_changes) {
+    if (state().memory_changes.exchange(kNoChange) & kMayAllocate) strays.clear();
+    pointers.clear();
+  }
+  if (strays.count(address)) return {};
+  if (auto kept = pointers.find(address); kept != pointers.end()) return kept->second;
+  Range found = allocation_at(address);
+  auto& answers = found.size ? pointers : strays;
+  if (answers.size() == kMostAnswers) answers.clear();
+  return answers[address] = found;
+}
+
+// Gives the agent's copies another size. They are empty if the GPU has no room.
+bool resize_copies(Range& copies, Word size) {
+  if (copies.size) DRIVER(cuMemFree_v2, copies.address);
+  copies = {};
+  state().memory_changes |= kMayAllocate;
+  if (DRIVER(cuMemAlloc_v2, &copies.address, size)) return false;
+  copies.size = size;
+  return true;
+}
+
 // Lists the aligned words of the arguments that could be addresses, in order. A TMA descriptor begins with one.
 static std::vector<Word> pointers_of(const Launch& launch) {
   std::vector<Word> pointers;
@@ -63,10 +93,13 @@ static std::vector<Word> pointers_of(const Launch& launch) {
 
 // Each window runs from a pointer to the end of its allocation. Gives their total size.
 Word choose_windows(const Launch& launch, bool& is_cut) {
-  Word total = 0, covered = 0;
+  Word total = 0, covered = 0, context = 0;
   state().windows.clear();
+  static Word last_context = 0;
+  DRIVER(cuCtxGetId, nullptr, &context);
+  if (std::exchange(last_context, context) != context || !state().defers) state().memory_changes |= kMayAllocate;
   for (Word pointer : pointers_of(launch)) {
-    Range allocation = pointer < covered ? Range{} : allocation_at(pointer);
+    Range allocation = pointer < covered ? Range{} : known_allocation_at(pointer);
     if (!allocation.size) continue;
     Word start = pointer / 8 * 8, size = (allocation.address + allocation.size - start + 3) / 4 * 4;
     is_cut |= size > kLargestWindow;
@@ -97,12 +130,7 @@ bool copy_windows(const Launch& launch) {
   bool is_cut = false;
   Word total = choose_windows(launch, is_cut);
   state().counts->cut += is_cut;
-  if (total > copies.size) {
-    if (copies.size) DRIVER(cuMemFree_v2, copies.address);
-    copies = {};
-    if (DRIVER(cuMemAlloc_v2, &copies.address, total + total / 4)) return false;
-    copies.size = total + total / 4;
-  }
+  if (total > copies.size && !resize_copies(copies, total + total / 4)) return false;
   for (Window& window : state().windows) window.copy += copies.address;
   *space->matched = 0;
   return run_compare(*space, {}, launch.stream) == CUDA_SUCCESS;

@@ -36,6 +36,19 @@ def in_threads(work: Callable[[_Piece], _Result], pieces: Sequence[_Piece]) -> l
     return [result for each in shares for result in each.result()]
 
 
+def all_in_threads(test: Callable[[_Piece], Any], pieces: Sequence[_Piece]) -> bool:
+    """Says whether the test is true of every piece. All threads stop once it is false of one."""
+    has_failed = False
+
+    def attempt(piece: _Piece) -> None:
+        nonlocal has_failed
+        if not (has_failed or test(piece)):
+            has_failed = True
+
+    in_threads(attempt, pieces)
+    return not has_failed
+
+
 def cell_by_cell(function: Callable[..., Any], *arrays: Any) -> Any:
     """Gives `function(*arrays)`, for a function that makes each cell of a new array from the same cell of these.
 
@@ -61,7 +74,7 @@ def holds_throughout(test: Callable[[Array], Any], array: Array) -> bool:
     if not _can_be_cut([array]):
         return bool(test(array))
     cells = array.ravel("K")
-    return all(in_threads(lambda piece: test(cells[piece]), _pieces(cells.size)))
+    return all_in_threads(lambda piece: test(cells[piece]), _pieces(cells.size))
 
 
 def _can_be_cut(arrays: Sequence[Any]) -> bool:

@@ -15,8 +15,6 @@ from gpudbg.files import require_writable
 from gpudbg.instrument.base import Probes
 from gpudbg.investigate.investigation import Investigation, load_program
 from gpudbg.investigate.options import DEFAULT_TIMEOUT, Options, parse_block
-from gpudbg.investigate.recorded_trace import trace_recording
-from gpudbg.investigate.rejudge import rejudge
 from gpudbg.investigate.search import choose_method
 from gpudbg.judge.verdicts.conclusion import conclude
 from gpudbg.progress import Progress
@@ -135,6 +133,10 @@ def _investigate(investigation: Investigation, progress: Progress, keep: Path | 
 
 
 def _reopen(path: Path, options: Options, params: Mapping[str, Param], judge_by: Path | None) -> Capture:
+    # These bring in all of blame, which a run with --no-trace need not wait for.
+    from gpudbg.investigate.recorded_trace import trace_recording
+    from gpudbg.investigate.rejudge import rejudge
+
     chosen = {"--set": params, "--block": options.blocks, "--inputs": options.inputs}
     chosen_too = {"--iteration": options.iteration, "--launch": options.launch}
     if names := [*(n for n, v in chosen.items() if v), *(n for n, v in chosen_too.items() if v is not None)]:

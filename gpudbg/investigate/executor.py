@@ -25,7 +25,6 @@ from gpudbg.investigate import further_passes
 from gpudbg.investigate.agent_runs import AgentRuns, NoReplay
 from gpudbg.investigate.early import StartedRun
 from gpudbg.investigate.options import Options
-from gpudbg.investigate.tracing import describe_failure, trace_capture
 from gpudbg.judge.runs import Judge
 from gpudbg.judge.sequence import failed
 from gpudbg.program.background import alongside, in_background
@@ -150,6 +149,8 @@ class Executor:
             if self._options.traces and self._capture.trace is None:
                 self._capture.trace = TraceResult(TraceSummary("unchecked", (), "The kernel was not seen to start."))
             return
+        from gpudbg.investigate.tracing import trace_capture  # It is a third of all that a check would import.
+
         self._progress.doing("tracing blocks in the simulator")
         recipe, compile_twin = self._program.recipe, self._program.unoptimised_ptx
         # With any of these, the program's own calls did not make the inputs.
@@ -252,6 +253,8 @@ class Executor:
         try:
             live.record(code.result(), self._program.source_texts())
         except Exception as error:
+            from gpudbg.investigate.tracing import describe_failure
+
             reason = f"The launch was not recorded: {describe_failure(error)}"
             self._capture.trace = TraceResult(TraceSummary("unsupported", (), reason))
 

@@ -10,7 +10,7 @@ from gpudbg import dtypes
 from gpudbg.dtypes import Array, Mask
 from gpudbg.judge.comparison.cells import Index, as_matrix, numbers, pieces
 from gpudbg.judge.comparison.tolerance import Bound
-from gpudbg.large_arrays import in_threads
+from gpudbg.large_arrays import all_in_threads, in_threads
 
 
 def agree(actual: Array, expected: Array, bound: Bound, at: Index) -> Mask:
@@ -49,7 +49,7 @@ class Pair:
         return cls(as_matrix(actual), fitted(expected, actual.shape), mask, actual.shape)
 
     def identical(self) -> bool:
-        return all(self._same_bits(piece) for piece in pieces(self.actual.shape))
+        return all_in_threads(self._same_bits, list(pieces(self.actual.shape)))
 
     def _same_bits(self, piece: Index) -> bool:
         got, wanted = self.actual[piece], self.expected[piece]
@@ -71,13 +71,15 @@ class Pair:
     def is_within(self, *bounds: Bound, among: Mask | None = None) -> bool:
         """Tells whether each cell is within one of the bounds. It stops at the first that is not."""
         among = self.judged if among is None else as_matrix(among)
-        for piece in pieces(self.actual.shape):
-            if (bad := self._beyond(bounds[0], among, piece)) is not None:
-                for bound in bounds[1:]:
-                    bad &= ~agree(self.actual[piece], self.expected[piece], bound, piece)
-                if bad.any():
-                    return False
-        return True
+
+        def passes(piece: Index) -> bool:
+            if (bad := self._beyond(bounds[0], among, piece)) is None:
+                return True
+            for bound in bounds[1:]:
+                bad &= ~agree(self.actual[piece], self.expected[piece], bound, piece)
+            return not bad.any()
+
+        return all_in_threads(passes, list(pieces(self.actual.shape)))
 
     def _beyond(self, bound: Bound, among: Mask | None, piece: Index) -> Mask | None:
         if (among is not None and not among[piece].any()) or self._same_bits(piece):

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from gpudbg.judge.comparison.cells import spread
+from gpudbg.judge.error_analysis.memo import owner_of
 from gpudbg.judge.error_analysis.rounding import Error, Rounding, plus
-from gpudbg.judge.error_analysis.shadows import owner_of
 
 _USUAL_CANCELLATION = 6.0
 """A kernel is not expected to expand a difference whose sides are more than this many times its size."""

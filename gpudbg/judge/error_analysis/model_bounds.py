@@ -13,6 +13,7 @@ from gpudbg.dtypes import Array, DType
 from gpudbg.judge.comparison.cells import distinct
 from gpudbg.judge.comparison.precision import FLOAT32, Arithmetic, Precision, narrowest, precision_of
 from gpudbg.judge.error_analysis import black_box
+from gpudbg.judge.error_analysis.memo import InputMemo
 from gpudbg.judge.error_analysis.narrow_constants import NarrowConstants
 from gpudbg.judge.error_analysis.random_rounding import RandomRounding
 from gpudbg.judge.error_analysis.rounding import Operand, Rounding, is_float
@@ -42,6 +43,10 @@ class ModelBounds:
         return self._model.constants(self._text)
 
     @cached_property
+    def _memo(self) -> InputMemo:
+        return InputMemo(map(self._model.tensor, self._precisions))
+
+    @cached_property
     def narrowest_input(self) -> Precision | None:
         has_fractions = any(constant % 1 for constant in self._constants)
         return narrowest(*self._precisions.values()) or (FLOAT32 if has_fractions else None)
@@ -50,7 +55,7 @@ class ModelBounds:
         if "load" in syntax.names(self._text):
             return None
         types = narrowest(arithmetic.operations, *self._precisions.values())
-        rounding = Rounding(arithmetic, worst, on_tensor_cores=bool(types and types.is_narrow))
+        rounding = Rounding(arithmetic, worst, on_tensor_cores=bool(types and types.is_narrow), memo=self._memo)
         for names in self._split_by_rows():
             # The model may well fail on a part of its inputs.
             with contextlib.suppress(Exception):

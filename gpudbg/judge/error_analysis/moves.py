@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpudbg.judge.error_analysis.calls import ModelCall, leaves, mapped
+from gpudbg.judge.error_analysis.memo import owner_of
 from gpudbg.judge.error_analysis.operands import Operands
 from gpudbg.judge.error_analysis.rounding import (
     Error,
@@ -18,7 +19,6 @@ from gpudbg.judge.error_analysis.rounding import (
     is_float,
     plus,
 )
-from gpudbg.judge.error_analysis.shadows import owner_of
 from gpudbg.reference.syntax import MOVING_FUNCTIONS
 
 NAMES = MOVING_FUNCTIONS | {"getitem", "pad", "append", "delete", "diag", "resize", "block", "column_stack", "dstack"}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from gpudbg import dtypes
 from gpudbg.dtypes import Array
 from gpudbg.judge.comparison.precision import FLOAT32, TF32, Arithmetic, Precision, is_on_grid, precision_of
+from gpudbg.judge.error_analysis.memo import InputMemo
 from gpudbg.large_arrays import cell_by_cell, holds_throughout
 
 Error = Any
@@ -41,6 +42,7 @@ class Rounding:
     worst: bool
     """Whether all roundings go the same way. Otherwise they are independent, as they always are in 16 bits."""
     on_tensor_cores: bool = False
+    memo: InputMemo = field(default_factory=InputMemo, compare=False)
 
     @cached_property
     def is_narrow(self) -> bool:
@@ -61,9 +63,7 @@ class Rounding:
 
     def power(self, sizes: Any) -> Error:
         """Brings the sizes of errors, or of factors on errors, into the form in which they add. The array is new."""
-        kind = np.result_type(sizes).kind
-        sizes = np.abs(sizes) if kind == "c" else sizes if kind == "f" else np.asarray(sizes, np.float64)
-        return cell_by_cell(partial(np.abs if self.worst else np.square, dtype=np.float64), sizes)
+        return power_of(sizes, self.worst)
 
     def reach(self, error: Error) -> Any:
         """Undoes `power`."""
@@ -90,8 +90,17 @@ class Rounding:
         flat: Array = np.asarray(values)
         if flat.dtype.kind == "c":
             return self.holds(flat.real) and self.holds(flat.imag)
-        precision = self.arithmetic.operations
-        return holds_throughout(lambda part: is_on_grid(dtypes.widen(part), precision), flat)
+        return bool(self.memo.call(_holds, self.arithmetic.operations, flat))
+
+
+def power_of(sizes: Any, worst: bool) -> Error:
+    kind = np.result_type(sizes).kind
+    sizes = np.abs(sizes) if kind == "c" else sizes if kind == "f" else np.asarray(sizes, np.float64)
+    return cell_by_cell(partial(np.abs if worst else np.square, dtype=np.float64), sizes)
+
+
+def _holds(precision: Precision, values: Array) -> bool:
+    return holds_throughout(lambda part: is_on_grid(dtypes.widen(part), precision), values)
 
 
 def plus(*errors: Error) -> Error:

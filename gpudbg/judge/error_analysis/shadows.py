@@ -8,16 +8,8 @@ from typing import Any
 import numpy as np
 
 from gpudbg.dtypes import Array
+from gpudbg.judge.error_analysis.memo import owner_of
 from gpudbg.judge.error_analysis.rounding import Error, Untrackable
-
-
-def owner_of(array: Array) -> Array:
-    """Returns the array whose memory this one views, or else itself."""
-    owner, base = array, array.base
-    while base is not None:
-        owner = base if isinstance(base, np.ndarray) else owner
-        base = getattr(base, "base", None)
-    return owner
 
 
 def _mirror(errors: Array, owner: Array, view: Array) -> Array:

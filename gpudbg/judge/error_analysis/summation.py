@@ -12,7 +12,7 @@ import numpy as np
 from gpudbg import dtypes
 from gpudbg.dtypes import Array
 from gpudbg.judge.comparison.precision import FLOAT32, TF32
-from gpudbg.judge.error_analysis.rounding import Error, Operand, Rounding, is_float, plus
+from gpudbg.judge.error_analysis.rounding import Error, Operand, Rounding, is_float, plus, power_of
 from gpudbg.large_arrays import cell_by_cell, holds_throughout
 
 _WALK_MARGIN = 4.0
@@ -122,21 +122,23 @@ def multiplied(rounding: Rounding, result: Any, left: Operand, right: Operand) -
     count = shapes[0][-1]
     if min(map(len, shapes)) < 2 or count < _LONG_PRODUCT or min(shapes[0][-2], shapes[1][-1]) < _MANY_LINES:
         return summed(rounding, np.matmul, result, (left, right), count)
-    estimate = _at_most if rounding.worst else _about
     if _is_exact_product(rounding, left, right):
         return None
+    if left.error is None and right.error is None:
+        sizes = rounding.memo.call(_sizes_of_terms, rounding.worst, np.asarray(left.value), np.asarray(right.value))
+        return accumulated(rounding, result, sizes, np.maximum(count, 1), is_product=True)
     powers = [rounding.power(factor.value) for factor in (left, right)]
-    return _with_operands(rounding, estimate, result, (left, right), powers, count)
+    return _with_operands(rounding, _at_most if rounding.worst else _about, result, (left, right), powers, count)
+
+
+def _sizes_of_terms(worst: bool, left: Array, right: Array) -> Any:
+    return (_at_most if worst else _about)(power_of(left, worst), power_of(right, worst))
 
 
 def _at_most(left: Array, right: Array) -> Any:
     """Bounds `left @ right` by the lengths of the rows and the columns."""
-    rows, columns = _lengths(left, right)
-    return rows[..., :, None] * columns[..., None, :]
-
-
-def _lengths(left: Array, right: Array) -> tuple[Array, Array]:
-    return np.sqrt(np.einsum("...ik,...ik->...i", left, left)), np.sqrt(np.einsum("...kj,...kj->...j", right, right))
+    rows, columns = np.einsum("...ik,...ik->...i", left, left), np.einsum("...kj,...kj->...j", right, right)
+    return np.sqrt(rows)[..., :, None] * np.sqrt(columns)[..., None, :]
 
 
 def _about(left: Array, right: Array) -> Any:
@@ -147,30 +149,35 @@ def _about(left: Array, right: Array) -> Any:
 
 def is_exact(rounding: Rounding, factors: Sequence[Operand], function: Callable[..., Any]) -> bool:
     """Tells whether the terms are whole numbers so small that no order of adding them rounds."""
-    if not (all(map(_is_exact_and_real, factors)) and all(map(_is_whole, factors))):
+    values = [np.asarray(factor.value) for factor in factors]
+    if not (all(map(_is_exact_and_real, factors)) and all(map(_is_whole, values))):
         return False
-    sizes = (np.abs(dtypes.widen(np.asarray(factor.value)), dtype=np.float64) for factor in factors)
-    return _are_held(rounding, function(*sizes))
+    return _are_held(rounding, function(*(np.abs(dtypes.widen(one), dtype=np.float64) for one in values)))
 
 
 def _is_exact_product(rounding: Rounding, left: Operand, right: Operand) -> bool:
     """Is `is_exact` by `_at_most`, with no copy of a matrix. In 16 bits the first cell mostly settles it."""
+    if not (_is_exact_and_real(left) and _is_exact_and_real(right)):
+        return False
+    rows, columns, once = np.asarray(left.value), np.swapaxes(right.value, -1, -2), rounding.memo.call
+    return (
+        _are_held(rounding, once(_longest_row, rows[..., :1, :]) * once(_longest_row, columns[..., :1, :]))
+        and once(_is_whole, rows)
+        and once(_is_whole, columns)
+        and _are_held(rounding, once(_longest_row, rows) * once(_longest_row, columns))
+    )
 
-    def is_small(*matrices: Array) -> bool:
-        rows, columns = _lengths(*(matrix.astype(np.float64, copy=False) for matrix in matrices))
-        return _are_held(rounding, rows.max(axis=-1) * columns.max(axis=-1))
 
-    one, other = np.asarray(left.value), np.asarray(right.value)
-    is_possible = _is_exact_and_real(left) and _is_exact_and_real(right) and is_small(one[..., :1, :], other[..., :1])
-    return is_possible and _is_whole(left) and _is_whole(right) and is_small(one, other)
+def _longest_row(matrix: Array) -> Any:
+    wide = matrix.astype(np.float64, copy=False)
+    return np.sqrt(np.einsum("...k,...k->...", wide, wide).max(axis=-1))
 
 
 def _is_exact_and_real(factor: Operand) -> bool:
     return factor.error is None and not np.iscomplexobj(factor.value)
 
 
-def _is_whole(factor: Operand) -> bool:
-    values = np.asarray(factor.value)
+def _is_whole(values: Array) -> bool:
     return not is_float(values) or holds_throughout(lambda part: (part == np.rint(part)).all(), values)
 
 

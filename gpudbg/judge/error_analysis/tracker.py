@@ -14,9 +14,9 @@ from gpudbg.dtypes import Array
 from gpudbg.judge.error_analysis import black_box, elementwise, moves, reductions
 from gpudbg.judge.error_analysis.calls import IN_PLACE, ModelCall, identify, leaves
 from gpudbg.judge.error_analysis.expansion import Expansions
+from gpudbg.judge.error_analysis.memo import owner_of
 from gpudbg.judge.error_analysis.operands import Operands
 from gpudbg.judge.error_analysis.rounding import Error, Rounding, Untrackable, is_float, is_numeric, plus
-from gpudbg.judge.error_analysis.shadows import owner_of
 from gpudbg.large_arrays import cell_by_cell
 from gpudbg.reference import operations
 from gpudbg.reference.cache import read_only
@@ -92,7 +92,7 @@ class Tracker:
 
     def _made(self, call: ModelCall) -> Any:
         with self._paused():
-            result = self._known_product(call) if call.name in ("matmul", "dot") else None
+            result = self._product(call) if call.name in ("matmul", "dot") else None
             result = call.on() if result is None else result
             if is_numeric(result):
                 return self._tracked(call, result)
@@ -159,16 +159,18 @@ class Tracker:
         error = elementwise.error_of(rounding, name, function, result, operands)
         return plus(error, self._expansions.note(name, result, [operand.value for operand in operands]))
 
-    def _known_product(self, call: ModelCall) -> Array | None:
+    def _product(self, call: ModelCall) -> Any:
+        """Gives a product of two matrices, without computing it again if it is known. Gives None for any other."""
         left, right = call.arguments[:2]
-        known = (one for one in self._products if np.ndim(left) == np.ndim(right) == 2 and one.result.size)
-        for product in known:
+        if not np.ndim(left) == np.ndim(right) == 2:
+            return None
+        for product in (one for one in self._products if one.result.size):
             is_same = _are_equal(product.left, left) and _are_equal(product.right, right)
             # The model may have gone on to change it in place.
             if is_same and np.allclose(product.result[-1], left[-1] @ right, rtol=1e-6, atol=0):
-                copy: Array = cell_by_cell(np.ndarray.copy, product.result)
-                return copy
-        return None
+                return cell_by_cell(np.ndarray.copy, product.result)
+        is_plain = len(call.arguments) == 2 and type(left) is type(right) is np.ndarray and not call.keywords
+        return self.rounding.memo.call(call.function, left, right) if is_plain else None
 
     @contextlib.contextmanager
     def _paused(self) -> Iterator[None]:

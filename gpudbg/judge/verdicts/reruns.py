@@ -73,7 +73,7 @@ def difference(first: Run, run: Run) -> Difference | None:
     judged = {name: one for name, one in first.at_exit.items() if one.finding and one.finding.expected is not None}
     for name, reading in (judged or first.at_exit).items():
         other = run.at_exit.get(name)
-        if other is None or other.values is reading.values:
+        if other is None or dtypes.same_bits(other.values, reading.values):
             continue
         if cells := int(np.count_nonzero(differing(reading, other))):
             return Difference(run, name, cells, reading.values.size)

@@ -169,6 +169,21 @@ def test_the_driver_is_asked_about_an_address_again_only_when_memory_may_have_ch
     """)
 
 
+def test_memory_that_a_collection_frees_on_gpudbgs_thread_is_not_read_again(program):
+    program("""
+        import ctypes as c, numpy as np
+        from gpudbg.watching import on_gpu
+        loop, describe = Loop(), on_gpu.CodeInProcess
+        stale = loop.array(np.ones(4096, "f4"))
+        arguments = (c.c_void_p * 3)(*map(c.addressof, (loop.y, loop.x, stale)))
+        with warnings.catch_warnings(action="ignore"), gpudbg.watch():
+            [loop.launch(loop.shrink, stale, loop.counts) for _ in range(6)]
+            on_gpu.CodeInProcess = lambda kernel: (cu.cuMemFree_v2(stale), describe(kernel))[1]
+            assert cu.cuLaunchKernel(loop.normalise, 0, 1, 1, 128, 1, 1, 0, None, arguments, None)
+        assert not cu.cuCtxSynchronize()
+    """)
+
+
 @pytest.mark.parametrize("lags", [False, True])
 def test_what_follows_a_launch_is_not_taken_for_its_work_and_does_not_hide_it(program, lags):
     program(f"""

@@ -134,6 +134,7 @@ static void send_caller() {
 Word stop(const std::string& event) {
   std::lock_guard turn(state().turn);
   test_open_launch();  // gpudbg's calls are not followed, and one of them may free memory.
+  state().memory_changes |= kMayAllocate;
   WithoutGil waiting;
   send_line(event);
   for (std::string line, verb; receive_line(line);) {

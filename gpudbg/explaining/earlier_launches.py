@@ -21,8 +21,8 @@ def mend_earlier_launch(
     target_of: Callable[[str, TensorView], WantedOutput],
     seconds: float,
     writer: TritonLaunch | None,
-) -> tuple[str, Mended] | None:
-    """Returns a kernel's name and its mends. `writer` left the wrong output, and has been tried already.
+) -> tuple[TritonLaunch, Mended] | None:
+    """Returns a launch and its mends. `writer` left the wrong output, and has been tried already.
 
     An edit that only helps does not count, since the fault may as well lie in what comes after the kernel.
     `investigate.upstream` cannot serve here: it needs the device code of every call, and PyTorch's operators have none.
@@ -48,5 +48,5 @@ def mend_earlier_launch(
     for launch, steps, reached in suspects:
         left = deadline - time.monotonic()
         if (found := mend_later_outputs(launch, steps, reached, left, 1 / len(suspects))).blame:
-            return launch.kernel, found
+            return launch, found
     return None

@@ -54,8 +54,8 @@ class CallInquiry:
         found = ((name, find_writer(self._launches, output)) for name, output in call.outputs.items())
         self._writers = {name: writer for name, writer in found if writer}
         self._strides: dict[TritonLaunch, WrongStride] = {}
-        self._earlier: dict[TritonLaunch | None, str] = {}
-        """For a launch that only passed a fault on, or None for PyTorch: the kernel that can be mended."""
+        self._earlier: dict[TritonLaunch | None, TritonLaunch] = {}
+        """For a launch that only passed a fault on, or None for PyTorch: the launch that can be mended."""
         self._parts: dict[str, Finding] = {}
         """Where launches write parts of a wrong output: the finding for the part of the one in `_writers`."""
         for name, (_, view) in self._writers.items():
@@ -182,7 +182,7 @@ class CallInquiry:
         remarks, hazards = [], list(verdict.hazards)
         if launch in self._strides and (first := self._strides[launch].blame(launch, capture)):
             verdict = structs.replace(verdict, blame=tuple(first_lines([first, *verdict.blame])), depends_on=())
-        verdict = structs.replace(verdict, blame=self._with_users_lines(verdict.blame, launch))
+        verdict = structs.replace(verdict, blame=_with_users_line(verdict.blame, self._earlier.get(launch, launch)))
         earlier = self._launches[: self._launches.index(launch)]
         roles, suspects = self._roles(launch), self._suspects()
         for name, role in roles.items():
@@ -209,8 +209,8 @@ class CallInquiry:
                     verdict = structs.replace(verdict, blame=(), path=None)
                 if (made := self._traced(maker, seconds).verdict) is not None:
                     hazards += [hazard for hazard in made.hazards if hazard not in hazards]
-        if launch in self._earlier:
-            remarks.append(f"The lines lie in `{self._earlier[launch]}`, whose results this launch computes on from.")
+        if mended := self._earlier.get(launch):
+            remarks.append(f"The lines lie in `{mended.kernel}`, whose results this launch computes on from.")
         elsewhere = [
             f"`{name}`"
             for name, finding in self._findings.items()
@@ -220,16 +220,6 @@ class CallInquiry:
         remarks += self._on_the_run()
         remarks += [each.replace("Run it with --inputs random", "Use random ones") for each in verdict.remarks]
         return Explanation.of(structs.replace(verdict, hazards=tuple(hazards), remarks=tuple(remarks)), capture)
-
-    def _with_users_lines(self, blame: Sequence[Blame], launch: TritonLaunch | None) -> tuple[Blame, ...]:
-        """Adds, to each line that `torch.compile` wrote, the user's own that its kernel stands for."""
-        callers = {each.definition.file: each.caller for each in (*self._launches, *filter(None, [launch]))}
-        return tuple(
-            structs.replace(each, callers=(*each.callers, caller))
-            if is_generated(each.file) and (caller := callers.get(each.file, launch and launch.caller))
-            else each
-            for each in blame
-        )
 
     def _of_outputs(self, traced: dict[TritonLaunch, Capture], seconds: float | None) -> Explanation:
         """The verdict when nothing is wrong, or no traced launch wrote what is."""
@@ -241,7 +231,7 @@ class CallInquiry:
         is_wrong = verdict.verdict == "corrupt"
         if seconds and is_wrong and (earlier := mend_earlier_launch(self._call, self._whole_target, seconds, None)):
             self._earlier[None], mended = earlier
-            verdict = structs.replace(verdict, blame=self._with_users_lines(mended.blame, None))
+            verdict = structs.replace(verdict, blame=_with_users_line(mended.blame, self._earlier[None]))
         verdicts = [capture.verdict for capture in traced.values() if capture.verdict]
         hazards = tuple(dict.fromkeys(hazard for each in verdicts for hazard in each.hazards))
         remarks = (*self._on_unseen_outputs(), *self._on_the_run(), *verdict.remarks)
@@ -271,9 +261,9 @@ class CallInquiry:
                 "gpudbg saw no launch that it can look inside, so it only compared the values. It follows Triton's "
                 "kernels, and on an NVIDIA GPU those of extensions, CuPy and Numba."
             )
-        elif None in self._earlier:
+        elif mended := self._earlier.get(None):
             yield (
-                f"PyTorch computes the wrong values from what `{self._earlier[None]}` wrote. The lines lie in that "
+                f"PyTorch computes the wrong values from what `{mended.kernel}` wrote. The lines lie in that "
                 "kernel, but a mistake in the PyTorch code after it could look the same."
             )
         elif unseen:
@@ -301,3 +291,12 @@ class CallInquiry:
             yield f"The function also changes {listing(names)}, and the reference does not. That was not judged."
         if why := self._reference.why_not_float64:
             yield f"The reference ran in its own precision, since it fails in float64: {why.rstrip('.')}."
+
+
+def _with_users_line(blame: Sequence[Blame], launch: TritonLaunch) -> tuple[Blame, ...]:
+    """Adds the user's line to each that `torch.compile` wrote. It is the launch's, as one kernel may serve several."""
+    caller = launch.caller
+    return tuple(
+        structs.replace(each, callers=(*each.callers, caller)) if caller and is_generated(each.file) else each
+        for each in blame
+    )

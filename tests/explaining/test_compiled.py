@@ -13,7 +13,9 @@ from gpudbg.explaining.triton_launches.simulated_gpu import compiling_for  # noq
 
 
 @pytest.fixture(params=[pytest.param("cpu", marks=pytest.mark.slow), pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request, monkeypatch):
+def device(request, monkeypatch, tmp_path_factory):
+    # A shared cache would hold the places of another checkout.
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "torchinductor_tests"))
     torch._dynamo.reset()
     if request.param == "cuda":
         yield "cuda"
@@ -59,6 +61,13 @@ def test_the_generated_line_comes_with_the_users(device, is_warm):
     assert (first.callers[-1].file, first.callers[-1].line) == (__file__, norm.__code__.co_firstlineno + 2), verdict
 
 
+def test_with_no_place_from_inductor_the_users_line_is_the_call(device, monkeypatch):
+    monkeypatch.setattr(inductor, "users_line", lambda: None)
+    function = torch.compile(norm)
+    verdict = gpudbg.explain(lambda x, w: function(x, w), reference, arguments(device))
+    assert verdict.blame[0].callers[-1].file == __file__, verdict
+
+
 def test_a_right_function_is_clean_and_traced_forward_and_backward(device):
     x, w = (each.requires_grad_() for each in arguments(device))
     verdict = gpudbg.explain(torch.compile(reference), reference, (x, w))
@@ -77,6 +86,20 @@ def test_the_line_is_found_behind_a_library_call_and_the_function_stays_compiled
         verdict = gpudbg.explain(function, lambda x, w: reference(x, w) @ x.T, arguments(device))
         assert verdict.verdict == "corrupt" and verdict.trace.blocks, verdict
         assert verdict.blame[0].callers[-1].line == norm.__code__.co_firstlineno + 2, verdict
+
+
+def test_a_kernel_that_serves_two_lines_is_named_with_that_of_the_mended_launch(device):
+    def twice(x, w, square):
+        first = (x @ square) * w + 3
+        second = (first @ square) * w + 3
+        return second @ square
+
+    def meant(x, w, square):
+        return ((x @ square * w + 2) @ square * w + 3) @ square
+
+    x, w = arguments(device)
+    verdict = gpudbg.explain(torch.compile(twice), meant, (x, w, torch.eye(200, device=device).flip(0)))
+    assert verdict.blame[0].callers[-1].line == twice.__code__.co_firstlineno + 1, verdict
 
 
 def test_a_compiled_reference_stays_compiled():

@@ -189,9 +189,11 @@ def launch_of(function: Any, compiled: Any, grid: Any, device: str, *, is_simula
 
 def caller_of(innermost: FrameType | None) -> CodeLine | None:
     """Gives the innermost line of a stack that is neither a framework's nor generated."""
+    # PyTorch runs wrappers that it has compiled from text. They are in no module, but are named after its files.
+    torchs = tuple(f"{folder}/" for folder in getattr(sys.modules.get("torch"), "__path__", ()))
     for frame, line in traceback.walk_stack(innermost) if innermost else ():
         file, package = frame.f_code.co_filename, str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package not in ("gpudbg", "triton", "torch") and not is_generated(file):
+        if package not in ("gpudbg", "triton", "torch") and not is_generated(file) and not file.startswith(torchs):
             return CodeLine(file, line)
     return None
 

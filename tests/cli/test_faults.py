@@ -85,6 +85,7 @@ def test_a_program_that_crashes_or_hangs_is_a_fault_with_its_place(check, mischi
     assert verdict["fault"]["line"] in lines
 
 
+@pytest.mark.slow
 def test_stops_that_outlast_the_timeout_are_inconclusive(check):
     code, verdict = check("long", "--method", "breakpoints", "--timeout", "4").finish()
     assert (code, verdict["verdict"]) == (3, "inconclusive")
@@ -92,6 +93,7 @@ def test_stops_that_outlast_the_timeout_are_inconclusive(check):
 
 
 @pytest.mark.parametrize("victim", ["SIGINT", "SIGTERM", "debugger"])
+@pytest.mark.slow
 def test_what_was_captured_survives(check, victim, tmp_path):
     run = check("long", "--method", "breakpoints", "--capture", tmp_path / "kept.gpudbg")
     run.until("visits so far")

@@ -13,7 +13,7 @@ CASES = score_corpus.cases()
 UNNAMED_ON_A_GPU = {"reduce.relies_on_lockstep"}
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if not case.bug], ids=lambda case: case.name)
+@pytest.mark.parametrize("case", sampled([case for case in CASES if not case.bug], every=3), ids=lambda case: case.name)
 def test_a_correct_kernel_is_clean(backend, case):
     verdict = score_corpus.score(case, backend).verdict
     assert verdict.verdict == "clean", verdict

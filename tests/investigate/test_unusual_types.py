@@ -43,6 +43,7 @@ def test_a_right_complex_kernel_is_clean(tmp_path):
 @pytest.mark.parametrize(
     ("dtype", "mistake", "line"), [("complex64", 1, 13), ("complex128", 1, 13), ("complex64", 2, 9)]
 )
+@pytest.mark.slow
 def test_a_wrong_complex_kernel_gets_its_line(tmp_path, dtype, mistake, line):
     verdict = multiply(tmp_path, dtype, mistake)
     assert (verdict.verdict, verdict.blame[0].line) == ("corrupt", line)

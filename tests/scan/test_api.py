@@ -29,6 +29,7 @@ def test_habits_of_correct_programs_give_no_finding(backend, tmp_path):
 @pytest.mark.parametrize(
     "kind", ["unset-input", "read-too-early", "never-written", "copy-elements", "copy-range", "freed-pointer", "crash"]
 )
+@pytest.mark.slow
 def test_more_mistakes(kind, tmp_path):
     source = FIXTURES / "mistakes.cu"
     assert places(scanned("cpu", tmp_path, source, kind)) == [each for each in marked(source) if each[0] == kind]

@@ -102,6 +102,7 @@ def test_a_plain_global_is_still_a_host_pointer(tmp_path):
     ],
     ids=lambda value: getattr(value, "stem", value),
 )
+@pytest.mark.slow
 def test_what_is_neither_proved_nor_ruled_out_is_inconclusive(source, case, reason, tmp_path):
     report = scanned("cpu", tmp_path, source, case)
     assert (report.verdict, report.findings) == ("inconclusive", ())

@@ -27,6 +27,7 @@ KERNELS = [
 
 
 @pytest.mark.parametrize(("kernel", "x", "y", "expect", "when_broken"), KERNELS, ids=[one[0] for one in KERNELS])
+@pytest.mark.slow
 def test_it_is_clean_until_it_is_broken(tmp_path, kernel, x, y, expect, when_broken):
     machine.tool("gdb")
     (recipe := tmp_path / "r.toml").write_text(f"""kernel = "{kernel}"

@@ -76,6 +76,7 @@ def test_each_stage_has_the_users_name_its_line_and_an_exact_map(tmp_path):
         ("tail", "a! As! left!", "b! Bs! right!"),
     ],
 )
+@pytest.mark.slow
 def test_a_mark_needs_evidence(tmp_path, bug, of_a, of_b):
     assert [marks(path) for path in check(tmp_path, bug).pipeline] == [f"{of_a} fma C!", f"{of_b} fma C!"]
 

@@ -20,6 +20,7 @@ from tests.judge.provenance.kernels import distinct, few, gemm
     ],
 )
 @pytest.mark.parametrize("make", [distinct, few])
+@pytest.mark.slow
 def test_the_map_that_does_not_fit_is_named(bug, buffer, reason, make):
     found = gemm(bug, make=make)
     assert found.verdict.first_bad.stage == "exit"

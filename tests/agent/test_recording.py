@@ -153,6 +153,14 @@ def test_symbols_that_depend_on_their_file_are_found_in_a_rebuilt_copy(tmp_path)
     assert symbols_in(image, [*built[0], "absent"]) == [*built[1], "absent"]
 
 
+def test_statics_that_demangle_alike_are_not_taken_for_each_other():
+    def statics(file):
+        return [f"_ZZN13_INTERNAL_{file}3addEvE5count{scope}" for scope in ("", "_0")]
+
+    assert symbols_in("\0".join(statics("new")).encode(), statics("old")) == statics("old")
+    assert symbols_in(statics("new")[0].encode(), statics("old")[:1]) == statics("new")[:1]
+
+
 def test_a_source_in_another_folder_is_rebuilt(stand_in, tmp_path):
     run("scan", "--save", "nan.gpudbg", "--", *stand_in.words())
     (tmp_path / "src").mkdir()

@@ -6,6 +6,7 @@ import importlib.util
 import re
 import struct
 import sysconfig
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -82,5 +83,7 @@ def symbols_in(image: bytes, symbols: Sequence[str]) -> list[str]:
         return list(symbols)
     found = sorted(filter(_OF_ONE_FILE.search, {name.decode() for name in re.findall(rb"_Z\w+", image)}))
     names = [re.sub(r"_INTERNAL_\w+::", "", name) for name in demangled([*symbols, *found])]
-    by_name = dict(zip(names[len(symbols) :], found, strict=True))
+    # Statics of one name in one function demangle alike. A wrong match would get the other's contents.
+    counts = Counter(theirs := names[len(symbols) :])
+    by_name = {name: each for name, each in zip(theirs, found, strict=True) if counts[name] == 1}
     return [each if each in found else by_name.get(name, each) for each, name in zip(symbols, names, strict=False)]

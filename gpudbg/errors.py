@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import difflib
+import os
 from collections.abc import Iterable, Iterator
 from typing import ClassVar
 
@@ -78,3 +79,13 @@ def suggest(wrong: str, known: Iterable[str], noun: str = "names") -> str:
     if not choices:
         return f"There are no {noun}."
     return f"The {noun} are {', '.join(choices[:20])}{', ...' if len(choices) > 20 else ''}."
+
+
+def describe_failure(error: BaseException) -> str:
+    """Puts a failure in a sentence. With GPUDBG_TRACEBACK, one of gpudbg's own is raised instead."""
+    if isinstance(error, GpudbgError):
+        first_line = f" ({error.detail.splitlines()[0].strip()})" if error.detail else ""
+        return f"{error.message}{first_line}. {error.hint or ''}".strip()
+    if os.environ.get("GPUDBG_TRACEBACK"):
+        raise error
+    return f"{type(error).__name__}: {str(error)[:200]}."

@@ -16,11 +16,10 @@ import numpy as np
 from gpudbg.arrayfiles.frameworks import is_torch_tensor
 from gpudbg.capture.model import MemoryRange
 from gpudbg.dtypes import Array
-from gpudbg.errors import GpudbgError, ToolError
+from gpudbg.errors import GpudbgError, ToolError, describe_failure
 from gpudbg.explaining.calls import as_tensor
 from gpudbg.explaining.triton_launches.launch import StorageCopy, TensorView, TritonLaunch, caller_of
 from gpudbg.explaining.triton_launches.observer import LaunchObserver
-from gpudbg.investigate.tracing import describe_failure
 from gpudbg.source import kernels
 from gpudbg.source.tree import SourceTree
 from gpudbg.targets.agent.code import typed_arguments

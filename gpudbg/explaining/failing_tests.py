@@ -18,6 +18,7 @@ from typing import Any
 import pytest
 
 from gpudbg.arrayfiles.frameworks import is_torch_tensor
+from gpudbg.errors import describe_failure
 from gpudbg.explaining.calls import RESULT, CallArguments, leaves, same_values
 from gpudbg.explaining.driver_launches import DriverObserver, may_have_other_kernels
 from gpudbg.explaining.explanation import Explanation
@@ -28,7 +29,6 @@ from gpudbg.explaining.roles import find_writer
 from gpudbg.explaining.triton_launches.observer import LaunchObserver
 from gpudbg.explaining.triton_launches.simulated_gpu import DEFAULT_ARCH
 from gpudbg.investigate.options import DEFAULT_TIMEOUT
-from gpudbg.investigate.tracing import describe_failure
 from gpudbg.judge.comparison.tolerance import Tolerance
 
 Compared = tuple[Any, Any]

@@ -18,7 +18,7 @@ from gpudbg.collect.plan import Plan, Watcher
 from gpudbg.collect.run import INTERRUPTED, LiveRun
 from gpudbg.collect.taps.tiles import TileWatcher
 from gpudbg.collect.taps.watcher import TapWatcher
-from gpudbg.errors import GpudbgError, ToolError
+from gpudbg.errors import GpudbgError, ToolError, describe_failure
 from gpudbg.geometry import volume
 from gpudbg.instrument.base import Probes
 from gpudbg.investigate import further_passes
@@ -253,8 +253,6 @@ class Executor:
         try:
             live.record(code.result(), self._program.source_texts())
         except Exception as error:
-            from gpudbg.investigate.tracing import describe_failure
-
             reason = f"The launch was not recorded: {describe_failure(error)}"
             self._capture.trace = TraceResult(TraceSummary("unsupported", (), reason))
 

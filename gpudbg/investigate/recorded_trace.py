@@ -12,6 +12,7 @@ import numpy as np
 
 from gpudbg import dtypes
 from gpudbg.capture.model import Capture, Run, TraceResult
+from gpudbg.errors import describe_failure
 from gpudbg.geometry import Dim3, unflatten, volume
 from gpudbg.investigate import analyses, tracing
 from gpudbg.investigate.traced_blocks import BlockTracer
@@ -56,7 +57,7 @@ def trace_recording(capture: Capture, timeout: float) -> Birth | None:
     try:
         capture.trace, birth = _trace(capture, min(tracing.SECONDS_WHEN_RIGHT, timeout))
     except Exception as error:
-        reason = f"The simulator could not run the kernel: {tracing.describe_failure(error)}"
+        reason = f"The simulator could not run the kernel: {describe_failure(error)}"
         capture.trace, birth = TraceResult(TraceSummary("unsupported", (), reason)), None
     return birth
 

@@ -5,14 +5,13 @@ It needs only the capture. Whatever goes wrong here, the verdict stays what it i
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
 from gpudbg.capture.model import Capture, History, MemoryRange, Run, TraceResult
-from gpudbg.errors import GpudbgError
+from gpudbg.errors import GpudbgError, describe_failure
 from gpudbg.geometry import volume
 from gpudbg.investigate import analyses, upstream
 from gpudbg.investigate.exact_check import check_exactly, differs_by_rounding
@@ -77,16 +76,6 @@ def trace_capture(
     except Exception as error:
         summary = TraceSummary("unsupported", (), f"The simulator could not run the kernel: {describe_failure(error)}")
         return TraceResult(summary), memory_worth_keeping(capture.runs[0], None)
-
-
-def describe_failure(error: BaseException) -> str:
-    """Puts a failure of tracing in a sentence. With GPUDBG_TRACEBACK, one of gpudbg's own is raised instead."""
-    if isinstance(error, GpudbgError):
-        first_line = f" ({error.detail.splitlines()[0].strip()})" if error.detail else ""
-        return f"{error.message}{first_line}. {error.hint or ''}".strip()
-    if os.environ.get("GPUDBG_TRACEBACK"):
-        raise error
-    return f"{type(error).__name__}: {str(error)[:200]}."
 
 
 def _trace(

@@ -8,9 +8,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpudbg.errors import GpudbgError, InputError
+from gpudbg.errors import GpudbgError, InputError, describe_failure
 from gpudbg.investigate.options import Options
-from gpudbg.investigate.tracing import describe_failure
 from gpudbg.program.command_line import CommandLine
 from gpudbg.progress import Progress
 from gpudbg.recipe.draft import literal

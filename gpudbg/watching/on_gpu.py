@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import ClassVar
 
-from gpudbg.errors import ToolError
-from gpudbg.investigate.tracing import describe_failure
+from gpudbg.errors import ToolError, describe_failure
 from gpudbg.scan.non_finite import report
 from gpudbg.scan.non_finite.search import NonFiniteSearch
 from gpudbg.scan.sources import Sources

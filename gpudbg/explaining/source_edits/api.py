@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gpudbg.errors import describe_failure
 from gpudbg.explaining.source_edits.goals import MendGoal, OwnOutputs, WantedOutput
 from gpudbg.explaining.source_edits.mistakes import FAR_FETCHED
 from gpudbg.explaining.source_edits.search import WORK, EditSearch
@@ -18,7 +19,6 @@ from gpudbg.explaining.source_edits.wording import as_blame, of_other_places, of
 from gpudbg.explaining.tiles.evaluator import CannotEvaluate, Evaluator
 from gpudbg.explaining.triton_launches.launch import TensorView, TritonLaunch
 from gpudbg.geometry import Dim3
-from gpudbg.investigate.tracing import describe_failure
 from gpudbg.judge.blame.leads import MOST_LINES, first_lines
 from gpudbg.verdict import Blame
 

@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gpudbg.errors import describe_failure
 from gpudbg.explaining.source_edits import mistakes
 from gpudbg.explaining.source_edits.goals import MendGoal, Score
 from gpudbg.explaining.source_edits.launching import of_launch
 from gpudbg.explaining.source_edits.sites import KernelSites, SourceEdit, Surroundings
 from gpudbg.explaining.tiles.evaluator import CannotEvaluate, KernelFunction
-from gpudbg.investigate.tracing import describe_failure
 
 WORK = 10_000_000_000
 """Of one search."""

@@ -9,12 +9,11 @@ from collections.abc import Callable, Iterator, Sequence, Sized
 from typing import Any
 from unittest import mock
 
-from gpudbg.errors import GpudbgError
+from gpudbg.errors import GpudbgError, describe_failure
 from gpudbg.explaining.triton_launches import inductor
 from gpudbg.explaining.triton_launches.arguments import pack_arguments
 from gpudbg.explaining.triton_launches.launch import TritonLaunch, launch_of
 from gpudbg.explaining.triton_launches.simulated_gpu import compiling_for, run_in_simulator
-from gpudbg.investigate.tracing import describe_failure
 from gpudbg.sim import front_ends
 from gpudbg.wording import assignments
 
@@ -100,11 +99,8 @@ class LaunchObserver:
             return
         with _disable_current_modes():
             launch = self._begin_generated(start, tuner, args, kwargs)
-            self._execute(launch, start)
-            if launch:
-                launch.note_changes()
-                self.on_launch(launch)
-            elif self.arch:
+            self._finish(launch, start)
+            if not launch and self.arch:
                 start()
 
     def _begin_generated(

@@ -53,7 +53,7 @@ class LaunchSurvey:
         """Says what stands in the way of `clean` when no whole check found anything wrong."""
         if self.failing is not None:
             return [f"Launch {self.failing} failed in one run, and not in the next. Check it with --repeat 5."]
-        doubts = [f"Only {plural(self.count, 'launch')} were checked. {self.cut_short}"] if self.cut_short else []
+        doubts = [f"The check ended after {plural(self.count, 'launch')}. {self.cut_short}"] if self.cut_short else []
         if left := sorted(set(self.unproven) - set(self.to_check_whole())):
             doubts.append(
                 f"Nothing was shown right in {plural(len(left), 'launch')}, the first of which is {left[0]}. "
@@ -65,4 +65,4 @@ class LaunchSurvey:
         if self.failing is not None or self.cut_short or self.count > MOST_CHECKED_WHOLE:
             whole = listing([str(number) for number in sorted({0, *self.to_check_whole()})])
             return f"The output of {plural(self.count, 'launch')} was judged. Stages and trace are of launch {whole}."
-        return f"All {plural(self.count, 'launch')} were checked."
+        return f"All {self.count:,} launches were checked." if self.count > 1 else "The only launch was checked."

@@ -39,7 +39,7 @@ from gpudbg.sim import operations as ops
 from gpudbg.sim.hazards import TraceHazard
 from gpudbg.sim.trace import Trace
 from gpudbg.source.lexer import excerpt
-from gpudbg.verdict import Blame, Hazard, InputWriter, Verdict
+from gpudbg.verdict import Blame, Hazard, InputWriter, TraceStatus, Verdict
 from gpudbg.wording import plural
 
 Twin = Callable[[str], str | None]
@@ -295,8 +295,8 @@ class _Inquiry:
         is_whole = len(trace.team.blocks) == volume(launch.launch.grid)
         agrees = not compare_with_run(trace, run, judged, whole_grid=is_whole).differing if models else launch.agrees
         verdict = Verdict("corrupt", launch.call.name)
-        status = "agrees" if agrees else "differs"
-        return TracedRun(run, trace.team.dispatch, trace, status, tensors, verdict, models.get, self._chain.deadline)  # type: ignore[arg-type]
+        status: TraceStatus = "agrees" if agrees else "differs"
+        return TracedRun(run, trace.team.dispatch, trace, status, tensors, verdict, models.get, self._chain.deadline)
 
     def _with_twin(self, launch: SimulatedLaunch, traced: TracedRun) -> TracedRun:
         """Keeps the unoptimised code in the history too. Compiling it is not charged to the time for blame."""

@@ -27,7 +27,7 @@ def value_at(values: Any, path: KeyPath) -> Any:
 
 def put(text: str, path: KeyPath, value: object) -> str:
     values, layout = tomllib.loads(text), entries(text)
-    if _spell(value) == _spell(value_at(values, path)):
+    if spell(value) == spell(value_at(values, path)):
         return text
     if holder := _holder(layout, path):
         return _respell(text, holder, _with(value_at(values, holder.path), path[len(holder.path) :], value))
@@ -37,8 +37,8 @@ def put(text: str, path: KeyPath, value: object) -> str:
     plain = [entry for entry in neighbours if len(entry.path) <= len(table) + 1]
     siblings = plain if len(path) == len(table) + 1 else [each for each in neighbours if _within(each.path, path[:-1])]
     offset = _line_end(text, (siblings or neighbours)[-1].end) if neighbours else 0
-    key = ".".join(map(_spell_key, path[len(table) :]))
-    return f"{text[:offset]}{key} = {_spell(value)}\n{text[offset:]}"
+    key = ".".join(map(spell_key, path[len(table) :]))
+    return f"{text[:offset]}{key} = {spell(value)}\n{text[offset:]}"
 
 
 def remove(text: str, path: KeyPath) -> str:
@@ -70,7 +70,7 @@ def append_table(text: str, name: str, keys: Mapping[str, object]) -> str:
     """Adds a `[[name]]` at the end."""
     if holder := _holder(entries(text), (name,)):
         return _respell(text, holder, [*tomllib.loads(text)[name], keys])
-    lines = "".join(f"{_spell_key(key)} = {_spell(value)}\n" for key, value in keys.items())
+    lines = "".join(f"{spell_key(key)} = {spell(value)}\n" for key, value in keys.items())
     return f"{text.rstrip()}\n\n[[{name}]]\n{lines}"
 
 
@@ -96,7 +96,7 @@ def _with(container: Any, path: KeyPath, value: object) -> Any:
 
 
 def _respell(text: str, entry: TomlEntry, value: object) -> str:
-    return text[: entry.value_start] + _spell(value) + text[entry.end :]
+    return text[: entry.value_start] + spell(value) + text[entry.end :]
 
 
 def _line_end(text: str, offset: int) -> int:
@@ -113,18 +113,18 @@ def _comment_start(text: str, layout: Sequence[TomlEntry], entry: TomlEntry) -> 
     return offset
 
 
-def _spell_key(key: str | int) -> str:
+def spell_key(key: str | int) -> str:
     return tomlkit.key(str(key)).as_string() if key else '""'
 
 
-def _spell(value: Any) -> str:
+def spell(value: Any) -> str:
     if value is None:
         return ""
     if isinstance(value, Mapping):
-        pairs = ", ".join(f"{_spell_key(key)} = {_spell(item)}" for key, item in value.items())
+        pairs = ", ".join(f"{spell_key(key)} = {spell(item)}" for key, item in value.items())
         return f"{{ {pairs} }}" if pairs else "{}"
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_spell, value))}]"
+        return f"[{', '.join(map(spell, value))}]"
     if isinstance(value, str):
         if value.isprintable() and "'" not in value and ('"' in value or "\\" in value):
             return f"'{value}'"

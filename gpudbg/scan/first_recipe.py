@@ -15,12 +15,13 @@ from gpudbg.progress import Progress
 from gpudbg.recipe.draft import literal
 from gpudbg.recipe.load import parse_recipe
 from gpudbg.recipe.schema import Recipe
+from gpudbg.recipe.toml_edit import spell, spell_key
 from gpudbg.scan import confirming, rules, shapes
 from gpudbg.scan.recorder import Watch
 from gpudbg.scan.scanner import Scanner
 from gpudbg.scan.sketch import cpp, python
 from gpudbg.scan.sketch.lines import Line, SourceVariable, own_text
-from gpudbg.scan.sketch.stage_text import StageWriter, commented, quoted
+from gpudbg.scan.sketch.stage_text import StageWriter, commented
 from gpudbg.scan.sketch.stages import Sketch, SketchedStage
 from gpudbg.scan.sketch.traced import TracedSketch
 from gpudbg.scan.timeline import ApiCall, PointerArgument, Timeline
@@ -167,14 +168,14 @@ class FirstRecipe:
         request = self._request
         advice = "" if self._matched else " Check the guesses, and say what the output should be with `expect`."
         yield f"# A first recipe, from one run.{advice}"
-        yield from ("format = 1", f"kernel = {quoted(self.kernel)}", "", "[program]")
+        yield from ("format = 1", f"kernel = {spell(self.kernel)}", "", "[program]")
         if sources := request.sources or list(filter(None, [self._launch.code.file])):
-            yield f"sources = {_listed([os.path.relpath(file, folder) for file in sources])}"
+            yield f"sources = {spell([os.path.relpath(file, folder) for file in sources])}"
         for key, words in (("flags", request.flags), ("args" if request.sources else "command", request.words)):
             if words:
-                yield f"{key} = {_listed(list(map(literal, words)))}"
+                yield f"{key} = {spell(list(map(literal, words)))}"
         if (cwd := os.path.relpath(request.cwd, folder)) != ".":
-            yield f"cwd = {quoted(cwd)}"
+            yield f"cwd = {spell(cwd)}"
         scalars = [
             f"{a.name} = {a.value:g}"
             for a in self._launch.arguments
@@ -186,7 +187,7 @@ class FirstRecipe:
     def _tensor_lines(self, matched: Collection[str]) -> Iterator[str]:
         for tensor in self._tensors:
             use = tensor.use
-            yield from ("", f"[tensors.{tensor.name}]" + ("  # The kernel wrote it." if use.change else ""))
+            yield from ("", f"[tensors.{spell_key(tensor.name)}]" + ("  # The kernel wrote it." if use.change else ""))
             if tensor.name != use.name:
                 yield f"arg = {use.position}"
             yield (
@@ -194,11 +195,11 @@ class FirstRecipe:
                 if use.dtype is None
                 else f'dtype = "{use.dtype.name}"'
             )
-            yield f"shape = {quoted(', '.join(tensor.shape))}" + (f"  # {tensor.remark}" if tensor.remark else "")
+            yield f"shape = {spell(', '.join(tensor.shape))}" + (f"  # {tensor.remark}" if tensor.remark else "")
             if tensor.name in matched:
-                yield f"expect = {quoted(self._suggestion(tensor))}  # The kernel gave this."
+                yield f"expect = {spell(self._suggestion(tensor))}  # The kernel gave this."
             elif use.change:
-                yield f"# expect = {quoted(self._suggestion(tensor))}"
+                yield f"# expect = {spell(self._suggestion(tensor))}"
         if packed := [f"`{a.name}`" for a in self._launch.structs if a.name]:
             yield from ("", f'# For a pointer inside {listing(packed)}, add a tensor with `read = "argument.member"`.')
 
@@ -236,7 +237,3 @@ def _chosen(timeline: Timeline, kernel: str | None) -> ApiCall:
         detail=found[0].evidence if found else None,
         hint="`gpudbg scan` with the same arguments says more.",
     )
-
-
-def _listed(words: list[str]) -> str:
-    return f"[{', '.join(map(quoted, words))}]"

@@ -17,6 +17,7 @@ from gpudbg.program.command_line import CommandLine
 from gpudbg.progress import Progress
 from gpudbg.recipe.draft import literal
 from gpudbg.recipe.schema import FORMAT
+from gpudbg.recipe.toml_edit import spell, spell_key
 from gpudbg.source.python import PythonKernel, header, python_kernel
 from gpudbg.source.tree import SourceTree
 from gpudbg.targets import python, registry
@@ -81,7 +82,7 @@ class TritonRecipe:
         keys = {"dtype": argument.dtype.name, "shape": ", ".join(map(self._named, shape))}
         if strides != tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))):
             keys["strides"] = ", ".join(map(str, strides))
-        return f"{argument.name} = {{ {', '.join(f'{key} = {_quoted(value)}' for key, value in keys.items())} }}"
+        return f"{spell_key(argument.name)} = {spell(keys)}"
 
     def _named(self, size: int) -> str:
         """Gives the one argument that has this value, and is neither a stride nor a tile's size, or else the number."""
@@ -103,8 +104,5 @@ def _stages(kernel: PythonKernel) -> Iterator[str]:
         names.add(name)
         matches = kernel.matching(text)
         occurrence = f"occurrence = {matches.index(statement) + 1}\n" if len(matches) > 1 else ""
-        yield f"\n[[stage]]\nname = {_quoted(name)}\nafter = {_quoted(text)}\n{occurrence}buffers.{variable} = {{}}\n"
-
-
-def _quoted(text: str) -> str:
-    return tomlkit.string(text).as_string()
+        place = f"name = {spell(name)}\nafter = {spell(text)}\n{occurrence}"
+        yield f"\n[[stage]]\n{place}buffers.{spell_key(variable)} = {{}}\n"

@@ -10,7 +10,7 @@ from gpudbg.mi.records import console
 from gpudbg.targets.base import Argument, Missing
 from gpudbg.targets.gdb_program import GdbProgram
 
-_NAME = r"(?<![\w.>])[A-Za-z_]\w*"
+_NAME = r"(?<![\w.>])[^\W\d]\w*"
 """Not a member's."""
 
 

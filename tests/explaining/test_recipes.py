@@ -76,15 +76,17 @@ buffers.twice = { read = "tile + tile" }
 
 
 @pytest.mark.slow
-def test_init_writes_the_tensors_and_the_stages(tmp_path, monkeypatch):
-    copy_of_example(tmp_path)
+@pytest.mark.parametrize(("name", "key"), [("total", "total"), ("Σ", '"Σ"')])
+def test_init_writes_the_tensors_and_the_stages(name, key, tmp_path, monkeypatch):
+    script = copy_of_example(tmp_path).with_suffix(".py")
+    script.write_text(script.read_text().replace("total", name))
     monkeypatch.chdir(tmp_path)
     result = CliRunner().invoke(
         init.command, ["--backend", "sim", "--timeout", "600", "--", sys.executable, "matmul.py"]
     )
     assert result.exit_code == 0, (result.output, result.exception)
     text = Path("matmul_kernel.toml").read_text()
-    assert 'A = { dtype = "float16", shape = "M, K" }' in text and "buffers.total = {}" in text, text
+    assert 'A = { dtype = "float16", shape = "M, K" }' in text and f"buffers.{key} = {{}}" in text, text
     prebuild("matmul_kernel.toml", backend="sim")
 
 

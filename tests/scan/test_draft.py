@@ -81,3 +81,31 @@ def test_a_recipe_runs_as_it_stands_and_is_not_overwritten(tmp_path):
 def test_bad_input_gets_one_clear_error(tmp_path, words, message):
     done = run(tmp_path, *words)
     assert done.returncode == 2 and message in done.stderr
+
+
+GREEK = """
+__global__ void reverse(const float* λ, float* out, int n) {
+  __shared__ float μ[32];
+  μ[threadIdx.x] = λ[threadIdx.x];
+  __syncthreads();
+  out[threadIdx.x] = μ[31 - threadIdx.x];
+}
+int main() {
+  float *in, *out, values[32];
+  for (int i = 0; i < 32; i++) values[i] = i + 0.5f;
+  cudaMalloc(&in, sizeof values);
+  cudaMalloc(&out, sizeof values);
+  cudaMemcpy(in, values, sizeof values, cudaMemcpyHostToDevice);
+  reverse<<<1, 32>>>(in, out, 32);
+  cudaDeviceSynchronize();
+}
+"""
+
+
+def test_names_that_are_not_ascii_give_a_recipe_that_runs(tmp_path):
+    (tmp_path / "reverse.cu").write_text(GREEK)
+    recipe = drafted("cpu", tmp_path / "reverse.toml", "reverse.cu")
+    text = recipe.read_text()
+    assert 'buffers."μ" = { from = "λ" }' in text, text
+    recipe.write_text(text.replace("a NumPy expression of λ", "λ[::-1]"))
+    assert gpudbg.check(recipe, backend="cpu").verdict == "clean"

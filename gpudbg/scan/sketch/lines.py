@@ -16,7 +16,7 @@ from gpudbg.source.tree import SourceTree
 Kind = Literal["loop", "if", "if-else", "lambda", "barrier", "declaration", "followed call", "other"]
 
 BARRIER = re.compile(r"(?:\w+\.)?(?:__syncthreads|syncthreads|sync)\(\)|cg::sync\(\w+\)")
-NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
+NAME = re.compile(r"(?<![\w.])[^\W\d]\w*")
 _ZERO = r"(?:\w*\()?0\.?0?f?\)?"
 _ELEMENT = re.compile(rf"(\w+)@+|.*\?(\w+)@+:{_ZERO}|(\w+)@+if.*else{_ZERO}")
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from pathlib import Path
 from gpudbg.errors import InputError
 from gpudbg.instrument.markers import line_breakpoint
 from gpudbg.recipe.load import parse_recipe
+from gpudbg.recipe.toml_edit import spell, spell_key
 from gpudbg.scan.sketch.stages import SketchedBuffer, SketchedStage
 from gpudbg.scan.traced_expects import FittedExpect
 from gpudbg.source import anchors
@@ -45,7 +45,7 @@ class StageWriter:
     def _place(self, stage: SketchedStage) -> list[str] | None:
         """The keys that anchor the stage. Only the anchors know how they count matches, so each occurrence is tried."""
         line = stage.at
-        keys = [f'name = "{stage.name}"', f"{stage.side} = {quoted(line.text.rstrip(';{: '))}"]
+        keys = [f'name = "{stage.name}"', f"{stage.side} = {spell(line.text.rstrip(';{: '))}"]
         for occurrence in itertools.count():
             place = [*keys, f"occurrence = {occurrence}"] if occurrence else keys
             anchor = self._anchor("\n".join(["[[stage]]", *place, "buffers = ['threadIdx']"]), anywhere=True)
@@ -73,14 +73,14 @@ class StageWriter:
         is_unknown = stage.at.file.suffix == ".py" and (variable.space == "shared" or not variable.dtype)
         if variable.is_pointer or (variable.is_array and is_unknown):
             keys |= {"dtype": variable.dtype if is_unknown else None, "shape": buffer.shape or "SIZE"}
-        given = ", ".join(f"{key} = {quoted(value)}" for key, value in keys.items() if value)
-        line = f"buffers.{variable.name} = " + (f"{{ {given} }}" if given else "{}")
+        given = ", ".join(f"{key} = {spell(value)}" for key, value in keys.items() if value)
+        line = f"buffers.{spell_key(variable.name)} = " + (f"{{ {given} }}" if given else "{}")
         if "shape" in keys and not (buffer.shape and (variable.is_dynamic_shared or _NUMBERS.fullmatch(buffer.shape))):
             return f"# {line}  # Give its size in numbers."
         if variable.is_pointer and self.is_built_by_user:
             return f"# {line}  # Sure to be read only if gpudbg builds the program."
         notes = ["The shape is a guess."] if variable.is_dynamic_shared and not buffer.passes else []
-        notes += [f"If all of it is filled, add `from = {quoted(source)}`."] if source and not buffer.is_filled else []
+        notes += [f"If all of it is filled, add `from = {spell(source)}`."] if source and not buffer.is_filled else []
         return f"{line}  # {' '.join(notes)}" if notes else line
 
 
@@ -90,7 +90,3 @@ def _position(anchor: anchors.Anchor) -> int:
 
 def commented(text: str) -> str:
     return re.sub(r"(?m)^(?=[^#\n])", "# ", text)
-
-
-def quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)

@@ -18,7 +18,7 @@ from gpudbg.targets.gdb import GdbTarget
 from gpudbg.targets.rocm.memory import Address, RocmMemory
 from gpudbg.targets.rocm.waves import Lanes, WaveDispatch, lanes_of
 
-_NAME = re.compile(r"(?<![\w.])(?<!->)[A-Za-z_][\w:]*")
+_NAME = re.compile(r"(?<![\w.])(?<!->)[^\W\d][\w:]*")
 _NOT_IN_MEMORY = re.compile(r"not located in memory|lvalue|[Aa]ddress requested")
 
 

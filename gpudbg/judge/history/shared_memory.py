@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import bisect
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from gpudbg.dtypes import Array, DType, Mask
+from gpudbg.judge.history.copy_steps import copy_steps
 from gpudbg.judge.history.history import TraceHistory
 from gpudbg.judge.pipeline.dataflow import Dataflow
-from gpudbg.judge.pipeline.holdings import Transfer, find_holdings
+from gpudbg.judge.pipeline.holdings import Transfer, shared_transfers
 from gpudbg.sim.memory import Area
 from gpudbg.sim.trace import LAUNCH
 
-_EFFORT = 32
-"""Copies are followed this many times as far as for the derived pipeline, which keeps their tags under 300 MB."""
+_MAPS_KEPT = 8
 
 
 @dataclass(frozen=True)
@@ -49,13 +49,25 @@ class SharedMemory:
         self._first_written = np.full(memory.local_base - memory.shared_base, len(trace), np.int32)
         self.writes: dict[Area, list[int]] = {}
         """The steps that write each array."""
-        for step, access in reversed(trace.writes.items()):
-            found = memory.area_at(int(access.locations.max()))
-            if found and found[0].space == "shared":
-                self.writes.setdefault(found[0], []).append(step)
-                offsets = access.byte_locations().astype(np.int64) - memory.shared_base
-                self._first_written[offsets[offsets >= 0]] = step
-        self.writes = {area: steps[::-1] for area, steps in sorted(self.writes.items(), key=lambda pair: pair[1][-1])}
+        self._transfers = lru_cache(_MAPS_KEPT)(self._find_transfers)
+        areas: dict[tuple[int, bytes], Area | None] = {}
+        for step, access in trace.writes.items():
+            # A loop writes the same places again and again.
+            if (places := (access.size, access.locations.tobytes())) not in areas:
+                areas[places] = self._note_first_write(step)
+            if area := areas[places]:
+                self.writes.setdefault(area, []).append(step)
+
+    def _note_first_write(self, step: int) -> Area | None:
+        """Gives the shared array that the step writes, if any."""
+        access, memory = self._history.trace.writes[step], self._memory
+        found = memory.area_at(int(access.locations.max()))
+        if found is None or found[0].space != "shared":
+            return None
+        offsets = access.byte_locations().astype(np.int64) - memory.shared_base
+        offsets = offsets[offsets >= 0]
+        self._first_written[offsets] = self._first_written[offsets].clip(max=step)
+        return found[0]
 
     def after(self, step: int, area: Area, block: int, dtype: DType | None = None) -> SharedArray:
         """With no `dtype`, cells have the type of what was last stored."""
@@ -81,8 +93,9 @@ class SharedMemory:
         """For each cell, its row-major index in the tensor that it was copied from, or -1."""
         history, width = self._history, array.values.dtype.itemsize
         origins = np.zeros(array.values.size, np.int64)
-        for step in np.unique(array.steps).tolist():
-            if (transfer := self._transfers.get(step)) and transfer.targets is not None:
+        steps = tuple(np.unique(array.steps[array.written]).tolist())
+        for step in steps:
+            if (transfer := self._transfers(steps).get(step)) and transfer.targets is not None:
                 cells, bytes_in = np.divmod(transfer.targets.astype(np.int64) - array.location, width)
                 own = (
                     (cells >= 0)
@@ -101,6 +114,8 @@ class SharedMemory:
         return self._history.dtype(self._history.made_at(step, thread))
 
     @cached_property
-    def _transfers(self) -> dict[int, Transfer]:
-        holdings = find_holdings(Dataflow(self._history.trace), self._history.traced.tensors, effort=_EFFORT)
-        return {each.step: each for holding in holdings if holding.kind == "shared" for each in holding.transfers}
+    def _flow(self) -> Dataflow:
+        return Dataflow(self._history.trace)
+
+    def _find_transfers(self, stores: tuple[int, ...]) -> dict[int, Transfer]:
+        return shared_transfers(self._flow, self._history.traced.tensors, copy_steps(self._flow, stores))

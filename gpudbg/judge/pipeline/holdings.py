@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import bisect
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -69,6 +70,13 @@ def find_holdings(flow: Dataflow, tensors: Mapping[str, TensorCells], *, effort:
     return list(replay.holdings.values())
 
 
+def shared_transfers(flow: Dataflow, tensors: Mapping[str, TensorCells], steps: Sequence[int]) -> dict[int, Transfer]:
+    """Replays these steps alone, and gives what each of them brought into shared memory."""
+    replay = _CopyReplay(flow, tensors)
+    replay.follow(steps, math.inf)
+    return {each.step: each for one in replay.holdings.values() if one.kind == "shared" for each in one.transfers}
+
+
 def barrier_steps(flow: Dataflow) -> list[int]:
     """The steps that part one pass through the pipeline from the next: barriers, and the ends of groups of copies."""
     waits = (number for number, operation in enumerate(flow.operations) if _ends_a_pass(operation))
@@ -102,7 +110,7 @@ class _CopyReplay(ShadowReplay):
         outputs = [number for number, area in flow.writes.items() if area.space == "global"]
         self.moving = {*self._carrying, *loads, *outputs}
 
-    def follow(self, steps: Sequence[int], most_bytes: int) -> int:
+    def follow(self, steps: Sequence[int], most_bytes: float) -> int:
         """Replays the steps with no tags from before them, and gives the last that it came to."""
         self.registers.clear()
         self.memory[self.trace.memory.shared_base :] = 0

@@ -63,7 +63,8 @@ def test_watch_round_each_step_after_the_kernel_was_loaded(words, tmp_path):
 
 def test_the_ranks_of_torchrun_each_under_a_scan_of_its_own(tmp_path):
     require("torch", "triton")
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "-m"]
+    # Another worker may be running `test_pytorch[ranks]`, which has the default port.
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--master-port=29501", "--nproc-per-node", "2", "-m"]
     subprocess.run(
         [*launcher, "gpudbg", "scan", "--ranks", tmp_path, "--", sys.executable, TRAIN, "ranks"], check=False
     )

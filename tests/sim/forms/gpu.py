@@ -9,6 +9,9 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from gpudbg.progress import Progress
+from gpudbg.targets.gpu_lock import gpu_lock
+
 START_SECONDS, FORM_SECONDS = 30, 4
 _MAX_DYNAMIC_SHARED = 8
 """The number of that attribute of a function."""
@@ -31,6 +34,12 @@ def run_forms(forms):
     """The GPU's name, and for each form its output as bytes or a string that says why there is none."""
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         results = list(pool.map(assemble, forms))
+    # A debugger that has stopped the GPU would make a form seem to hang.
+    with gpu_lock(Progress()):
+        return _run_assembled(forms, results)
+
+
+def _run_assembled(forms, results):
     pending = [number for number, cubin in enumerate(results) if isinstance(cubin, bytes)]
     context, device = multiprocessing.get_context("spawn"), ""
     while pending:
